@@ -1,0 +1,53 @@
+"""The arithmetic that a target promises. Error bounds are derived from it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """A function's error is at most (`ulps` + `ulps_per_unit`·|x|) fp32 ULP of its result, plus `absolute`."""
+
+    ulps: float
+    ulps_per_unit: float = 0.0
+    absolute: float = 0.0
+
+
+@dataclass(frozen=True)
+class Builtins:
+    exp: Accuracy
+    log: Accuracy
+    tanh: Accuracy
+    erf: Accuracy
+    sqrt: Accuracy
+    divide: Accuracy
+    logistic: Accuracy | None = None  # set where it is one approximation, not 1 / (1 + exp(-x))
+
+
+# The OpenCL C specification, "Relative error as ULPs", full profile.
+OPENCL = Builtins(
+    exp=Accuracy(3),
+    log=Accuracy(3),
+    tanh=Accuracy(5),
+    erf=Accuracy(16),
+    sqrt=Accuracy(3),
+    divide=Accuracy(2.5),
+)
+
+# The weakest of GLSL ES highp, OpenCL's embedded profile and -cl-fast-relaxed-math. There tanh may be
+# (e^x - e^-x) / (e^x + e^-x), which near 0 passes on the 4 ULP of each exp as an absolute error, and
+# sqrt may be 1 / inversesqrt. GLSL has no erf, so an approximation is held to 16 ULP of 1/2.
+RELAXED = Builtins(
+    exp=Accuracy(4, ulps_per_unit=2),
+    log=Accuracy(4, absolute=2**-21),
+    tanh=Accuracy(5, absolute=4 * 2**-23),
+    erf=Accuracy(16, absolute=16 * 2**-24),
+    sqrt=Accuracy(5),
+    divide=Accuracy(3),
+)
+
+
+@dataclass(frozen=True)
+class Precision:
+    builtins: Builtins = RELAXED
+    half_accumulator: bool = False  # F16 operators may sum in F16
+    winograd: bool = False  # a convolution may go through Winograd's transforms
