@@ -1,0 +1,5 @@
+"""The operators on the host's CPU, through numba: `NEGEMMConv2d` and the rest. The first use loads the back end."""
+
+from acl_ops.naming import classes
+
+globals().update(classes("cpu"))

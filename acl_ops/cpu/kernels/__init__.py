@@ -1,0 +1,1 @@
+"""The CPU kernels. They work on raw addresses and allocate nothing."""

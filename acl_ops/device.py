@@ -1,0 +1,111 @@
+"""What a back end supplies: buffers, and a way to launch each kernel family."""
+
+import functools
+import importlib
+import logging
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+
+from acl_ops.kernels import Kernel
+
+BACKENDS = ("cpu", "cl", "gles")
+MAX_INDEX = 2**31 - 2**20  # kernels index with 32 bits, and round sizes up to whole tiles and groups
+
+compile_log = logging.getLogger("acl_ops.compile")  # told just before a kernel is compiled or loaded
+
+Launch = Callable[[], None]
+T = TypeVar("T")
+
+
+class DeviceNotFoundError(RuntimeError):
+    """The message is one line and says what to install."""
+
+
+class Region(NamedTuple):
+    """A place in a device's buffer. The buffer is freed when nothing refers to it."""
+
+    buffer: Any
+    offset: int = 0  # in bytes
+
+
+@dataclass(frozen=True)
+class Limits:
+    buffer_bytes: int
+    terms_per_launch: int = MAX_INDEX  # of one sum
+    work_per_launch: int = 2**62  # in multiply-adds
+    group_size: int = 64  # invocations, unless a kernel allows fewer
+    groups_per_launch: int = 65535
+
+
+class Device(ABC):
+    backend: ClassVar[str]
+    shares_host_memory: ClassVar[bool] = False  # if so, any numpy array is a buffer, from its first element
+    identity: dict[str, str]
+    limits: Limits
+    tile_rows: int  # of a contraction
+    relaxed_math: bool = False  # exp, tanh and the like may be less accurate than OpenCL's full profile asks
+
+    def active(self) -> AbstractContextManager[object]:
+        """Hold this around any use of buffers or launches. It may be nested."""
+        return nullcontext()
+
+    @abstractmethod
+    def allocate(self, size: int) -> Any:
+        """A buffer of at least this many bytes, with undefined contents."""
+
+    @abstractmethod
+    def upload(self, region: Region, data: np.ndarray) -> None:
+        """Copy a contiguous array to the device."""
+
+    @abstractmethod
+    def download(self, region: Region, data: np.ndarray) -> None:
+        """Wait for earlier launches, and fill a contiguous array."""
+
+    @abstractmethod
+    def panel_width(self, columns: int) -> int:
+        """How many columns of a contraction's second operand to pack side by side."""
+
+    @abstractmethod
+    def bind(self, kernel: Kernel, regions: Mapping[str, Region]) -> Launch:
+        """Compile the kernel if need be, and fix its arguments."""
+
+
+def find_devices(backend: str) -> dict[str, Callable[[], Device]]:
+    """By name, a function that opens each device of the back end. Raises `DeviceNotFoundError` for none."""
+    if backend not in BACKENDS:
+        raise DeviceNotFoundError(f"no back end {backend!r}: choose from {', '.join(BACKENDS)}")
+    return importlib.import_module(f"acl_ops.{backend}.device").find_devices()
+
+
+def open_device(backend: str, name: str | None = None) -> Device:
+    """The named device, or the back end's first. A process opens each one once."""
+    openers = _openers(backend)
+    if name is not None and name not in openers:
+        raise DeviceNotFoundError(f"no {backend} device {name!r}: choose from {', '.join(openers)}")
+    return openers[name or next(iter(openers))]()
+
+
+@functools.cache
+def _openers(backend: str) -> dict[str, Callable[[], Device]]:
+    return {name: functools.cache(opener) for name, opener in find_devices(backend).items()}
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", re.sub(r"\((r|tm)\)", "", text.lower())).strip("-")
+
+
+def numbered(named: Iterable[tuple[str, T]]) -> dict[str, T]:
+    """Make names unique: the second of a name gets -2."""
+    seen: Counter[str] = Counter()
+    unique = {}
+    for name, item in named:
+        seen[name] += 1
+        unique[name if seen[name] == 1 else f"{name}-{seen[name]}"] = item
+    return unique

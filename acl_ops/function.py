@@ -1,0 +1,97 @@
+"""The convenient level of the API: a function holds its tensors and looks after its workspace."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from acl_ops.device import Device, Region
+from acl_ops.memory import Lifetime, MemoryManager
+from acl_ops.stateless import Configurable, Stage
+from acl_ops.tensor import HostTensor, Tensor, element_strides
+from acl_ops.tensor_info import TensorInfo
+
+
+class Function(Configurable):
+    """Tensors are `Tensor`s, `HostTensor`s, or numpy arrays in the first layout that the operator supports.
+
+    Functions that are given one `memory_manager` share their temporary workspace.
+    """
+
+    def __init__(self, memory_manager: MemoryManager | None = None, device: Device | None = None) -> None:
+        super().__init__(device)
+        self._memory_manager = memory_manager or MemoryManager()
+
+    def configure(self, *args: Any, **named: Any) -> Tensor | HostTensor:
+        """Gives `dst`, which is made if left out. Raises `ConfigurationError` for what `validate` refuses."""
+        definition, given = self._arguments(args, named)
+        tensors: dict[str, Tensor | HostTensor] = {
+            name: HostTensor(tensor, definition.layouts[0]) if isinstance(tensor, np.ndarray) else tensor
+            for name, tensor in given.items()
+        }
+        plan, infos = definition.plan(self.device, {name: self._info(t) for name, t in tensors.items()})
+        tensors.setdefault("dst", Tensor(infos["dst"]))
+        outputs = ("dst", *definition.state)
+        for name, tensor in tensors.items():
+            if isinstance(tensor, Tensor):
+                tensor.place(self.device)
+            elif name in outputs and not tensor.array.flags.writeable:
+                raise ValueError(f"{name}: the array is read-only")
+        self._plan, self._tensors, self._outputs = plan, tensors, outputs
+        self._copies = {  # of the arrays that the device cannot use where they are
+            name: Tensor(infos[name], self.device)
+            for name, tensor in tensors.items()
+            if isinstance(tensor, HostTensor) and infos[name].explicit_strides is None
+        }
+        self._infos = infos
+        self._run = Stage(self.device, plan.run)
+        self._persistent: dict[str, Region] | None = None
+        return tensors["dst"]
+
+    def prepare(self) -> None:
+        """Pack the weights, mark them as unused and let go of them. The first `run` calls it if need be."""
+        stage = Stage(self.device, self.plan.prepare)
+        if self._persistent is not None:
+            return
+        with self.device.active():
+            persistent = self._allocate(Lifetime.PERSISTENT)
+            stage(persistent | self._allocate(Lifetime.PREPARE) | self._regions(stage.slots))
+        self._persistent = persistent
+        for name in self._tensors.keys() - self._run.slots:
+            self._tensors.pop(name).mark_as_unused()
+            self._copies.pop(name, None)
+
+    def run(self) -> None:
+        """Arrays hold the result on return. With `Tensor`s alone, a GPU may still be working."""
+        self.prepare()
+        assert self._persistent is not None
+        temporary = [entry for entry in self.plan.workspace if entry.lifetime is Lifetime.TEMPORARY]
+        with self.device.active(), self._memory_manager.borrow(self.device, temporary) as borrowed:
+            self._run(self._persistent | borrowed | self._regions(self._run.slots))
+            for name in self._outputs:
+                if name in self._copies and isinstance(tensor := self._tensors[name], HostTensor):
+                    tensor.array[...] = self._copies[name].read()
+
+    def _info(self, tensor: Tensor | HostTensor) -> TensorInfo:
+        if isinstance(tensor, HostTensor) and self.device.shares_host_memory:
+            return replace(tensor.info, explicit_strides=element_strides(tensor.array))
+        return tensor.info
+
+    def _allocate(self, lifetime: Lifetime) -> dict[str, Region]:
+        entries = [entry for entry in self.plan.workspace if entry.lifetime is lifetime]
+        return {entry.slot: Region(self.device.allocate(entry.size)) for entry in entries}
+
+    def _regions(self, slots: Iterable[str]) -> dict[str, Region]:
+        return {name: self._region(name) for name in slots if name in self._tensors}
+
+    def _region(self, name: str) -> Region:
+        """Where the device finds the tensor, with its present values."""
+        tensor, info = self._tensors[name], self._infos[name]
+        if isinstance(tensor, Tensor):
+            return tensor.region(self.device)
+        if name not in self._copies:
+            return Region(tensor.array, -info.offset * info.dtype.size)
+        if name != "dst":
+            self._copies[name].write(tensor.array)
+        return self._copies[name].region(self.device)

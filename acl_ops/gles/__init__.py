@@ -1,0 +1,5 @@
+"""The operators on OpenGL ES 3.1 compute shaders: `GCConvolutionLayer` and the rest. The first use loads the back end."""
+
+from acl_ops.naming import classes
+
+globals().update(classes("gles"))
