@@ -52,7 +52,9 @@ class Plan:
         group_stride, *strides = matrix.strides
         src = matrix.restrided((groups, panels, *depth, width), (group_stride, width * strides[-1], *strides))
         within_columns = Bound(0, (0, width, *[0] * len(depth), 1), columns)
-        (self.prepare if constant else self.run).append(Gather(src, packed.split(2, *depth), (within_columns,)))
+        (self.prepare if constant else self.run).append(
+            Gather(src, packed.split(2, *depth), (within_columns,))
+        )
         return packed
 
     def contract(
@@ -76,7 +78,9 @@ class Plan:
         split = packed.shape[2] > self.device.limits.terms_per_launch
         partial = self.scratch("partial", dst.shape) if split else None
         c = c and c.broadcast(dst.shape)
-        self.add(Contraction(a, packed, c, dst, window, float(alpha), float(beta), activation, table, partial))
+        self.add(
+            Contraction(a, packed, c, dst, window, float(alpha), float(beta), activation, table, partial)
+        )
 
     def _indirection(self, a: View, dst: View, window: Window) -> View:
         rows = self.device.tile_rows

@@ -87,7 +87,9 @@ class HostTensor(Markable):
         storage = array.dtype.newbyteorder("=")
         matching = [known for known in DataType if known.storage == storage and dtype in (None, known)]
         if not matching:
-            raise TypeError(f"an array of {array.dtype} cannot hold {dtype or 'any of ' + ', '.join(DataType)}")
+            raise TypeError(
+                f"an array of {array.dtype} cannot hold {dtype or 'any of ' + ', '.join(DataType)}"
+            )
         self.array = array
         self.info = TensorInfo(array.shape, matching[0], layout, quantization=quantization)
 

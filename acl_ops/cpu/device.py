@@ -97,12 +97,21 @@ class CpuDevice(Device):
             case Elementwise(operation, a, b, dst, activation):
                 walk, strides = _walk(dst.shape, a.strides, b.strides, dst.strides)
                 args = (*walk, *map(operand, (a, b, dst), strides), operation.value, activation.resolved())
-                return self._launch("elementwise", lambda: maps.elementwise, args, WORK_PER_ELEMENT, dst, held)
+                return self._launch(
+                    "elementwise", lambda: maps.elementwise, args, WORK_PER_ELEMENT, dst, held
+                )
             case Contraction(a, b, c, dst):
                 tile = self.tile._replace(vectors=b.shape[3] // self.tile.lanes)
                 addend = operand(c, c.strides) if c else Operand(address(_NEGATIVE_ZERO), 4, (0,) * 5)
                 operands = operand(a, a.strides), operand(b, ()).address, addend, operand(dst, dst.strides)
-                args = (_block_rows(dst, tile), a.shape, dst.shape, kernel.window, *operands, _epilogue(kernel))
+                args = (
+                    _block_rows(dst, tile),
+                    a.shape,
+                    dst.shape,
+                    kernel.window,
+                    *operands,
+                    _epilogue(kernel),
+                )
                 name = "contraction_{}x{}x{}".format(*tile)
                 return self._launch(name, lambda: contraction(tile), args, b.shape[2], dst, held)
         raise NotImplementedError(f"the CPU has no {type(kernel).__name__} kernel")

@@ -97,7 +97,9 @@ class Convolution(Definition, abstract=True):
             info.pad_stride.output_extent(axis, image[axis], info.dilation[axis] * (kernel[axis] - 1) + 1)
             for axis in (0, 1)
         ]
-        return src.like((batch, *plane, filters) if src.layout == DataLayout.NHWC else (batch, filters, *plane))
+        return src.like(
+            (batch, *plane, filters) if src.layout == DataLayout.NHWC else (batch, filters, *plane)
+        )
 
     def check_dst(self, dst: TensorInfo, expected: TensorInfo) -> None:
         _require_layout("dst", dst, expected.layout)
@@ -142,7 +144,9 @@ class InPlaceConvolution(Convolution, abstract=True):
         src, weights = src.channels_last(), weights.channels_last()
         window = self.window(src, weights)
         packed = plan.pack(weights.permuted(1, 2, 3, 0).with_rank(5))
-        plan.contract(src, packed, biases, dst, window, activation=self.info.activation, indirect=self.indirect)
+        plan.contract(
+            src, packed, biases, dst, window, activation=self.info.activation, indirect=self.indirect
+        )
 
 
 class GEMMConv2d(InPlaceConvolution):
@@ -220,6 +224,10 @@ class ConvolutionLayer(Convolution):
     def compose(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
         for method in (GEMMConv2d, IndirectConvolutionLayer, GEMMConvolutionLayer):
             chosen = method(self.info)
-            if plan.device.backend in method.backends and src.layout in method.layouts and not chosen.declined():
+            if (
+                plan.device.backend in method.backends
+                and src.layout in method.layouts
+                and not chosen.declined()
+            ):
                 plan.method = method.__name__
                 return chosen.compose(plan, src, weights, biases, dst)

@@ -27,12 +27,16 @@ class WeightsReshape(Definition):
         if self.groups > 1:
             require(src.layout != DataLayout.NHWC, "src: NHWC weights cannot be grouped")
             require(sets == 1, "src: 5-D weights cannot be grouped")
-            require(filters % self.groups == 0, f"src: {filters} filters do not divide into {self.groups} groups")
+            require(
+                filters % self.groups == 0, f"src: {filters} filters do not divide into {self.groups} groups"
+            )
         if biases is not None:
             require(src.dtype in FLOATS, f"biases: cannot be appended to {src.dtype} weights")
             require_dtype(src.dtype, biases=biases)
             require_shape("biases", biases, (sets, filters))
-        return src.like((sets * self.groups, math.prod(volume) + (biases is not None), filters // self.groups))
+        return src.like(
+            (sets * self.groups, math.prod(volume) + (biases is not None), filters // self.groups)
+        )
 
     def compose(self, plan: Plan, src: View, biases: View | None, dst: View) -> None:
         src, dst = src.with_rank(5), dst.with_rank(3)
@@ -42,4 +46,6 @@ class WeightsReshape(Definition):
         filters = src.split(1, self.groups, columns).permuted(0, 1, 3, 4, 5, 2)
         plan.add(Gather(filters, matrices.sliced(2, 0, depth).split(2, *volume)))
         if biases is not None:
-            plan.add(Gather(biases.with_rank(2).split(1, self.groups, 1, columns), matrices.sliced(2, depth, 1)))
+            plan.add(
+                Gather(biases.with_rank(2).split(1, self.groups, 1, columns), matrices.sliced(2, depth, 1))
+            )

@@ -114,7 +114,9 @@ class GuardedMemory:
     def add_tensor(self, name: str, array: np.ndarray, info: TensorInfo) -> TensorInfo:
         """Gives `info` with the strides that the device will see."""
         if array.shape != info.shape or array.itemsize != info.dtype.size:
-            raise ValueError(f"{name}: an array of {array.dtype} {array.shape} is not {info.dtype} {info.shape}")
+            raise ValueError(
+                f"{name}: an array of {array.dtype} {array.shape} is not {info.dtype} {info.shape}"
+            )
         strided = TensorInfo(info.shape, info.dtype, info.layout, explicit_strides=element_strides(array))
         start = -strided.offset * array.itemsize
         if strided.explicit_strides is not None and self._device.shares_host_memory:

@@ -38,7 +38,15 @@ class Epilogue(NamedTuple):
 
 @helper
 def note_pixels(
-    pixels: Any, group: int, first: int, count: int, shape: Shape, window: Window, a: Operand, c: Operand, dst: Operand
+    pixels: Any,
+    group: int,
+    first: int,
+    count: int,
+    shape: Shape,
+    window: Window,
+    a: Operand,
+    c: Operand,
+    dst: Operand,
 ) -> None:
     _, _, height, width, _ = shape
     n, y, x = first // (height * width), first // width % height, first % width
@@ -64,7 +72,16 @@ def locate(operand: Operand, group: int, n: int, y: int, x: int) -> int:
 
 @helper
 def finish(
-    sums: int, width: int, pixels: Any, rows: int, column: int, count: int, c: Operand, dst: Operand, e: Epilogue, spare: int
+    sums: int,
+    width: int,
+    pixels: Any,
+    rows: int,
+    column: int,
+    count: int,
+    c: Operand,
+    dst: Operand,
+    e: Epilogue,
+    spare: int,
 ) -> None:
     """Scale, add c, activate and store `count` columns of each row."""
     alpha, beta, low, high = float32(e.alpha), float32(e.beta), float32(e.low), float32(e.high)
@@ -75,7 +92,10 @@ def finish(
             load(c_row + column * c.strides[4] * c.size, c.size, c.strides[4], spare, count)
             loaded = c_row
         address = sums + 4 * width * row
-        total, out = pointer(address, float32), pixels[row * FIELDS + DST_ROW] + column * dst.strides[4] * dst.size
+        total, out = (
+            pointer(address, float32),
+            pixels[row * FIELDS + DST_ROW] + column * dst.strides[4] * dst.size,
+        )
         if e.only_clamps:
             for i in range(count):
                 pointer(out, float32)[i] = clamp(alpha * total[i] + beta * addend[i], low, high)

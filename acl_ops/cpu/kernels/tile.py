@@ -54,7 +54,9 @@ def accumulator(tile: Tile) -> Callable[..., None]:
         def element(address: Any, kind: Any, index: Any) -> Any:
             return builder.gep(builder.inttoptr(address, kind.as_pointer()), [index])
 
-        registers = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(tile.rows * tile.vectors)]
+        registers = [
+            cgutils.alloca_once_value(builder, vector(None)) for _ in range(tile.rows * tile.vectors)
+        ]
         with builder.if_then(resume):
             for n, register in enumerate(registers):
                 builder.store(builder.load(element(sums, vector, word(n)), align=4), register)
@@ -75,7 +77,9 @@ def accumulator(tile: Tile) -> Callable[..., None]:
                     value = builder.insert_element(vector(ir.Undefined), value, ir.IntType(32)(0))
                     value = builder.shuffle_vector(value, value, first_lane)
                     for column, register in zip(columns, registers[r * tile.vectors :], strict=False):
-                        builder.store(builder.call(fmuladd, [value, column, builder.load(register)]), register)
+                        builder.store(
+                            builder.call(fmuladd, [value, column, builder.load(register)]), register
+                        )
 
         for n, register in enumerate(registers):
             builder.store(builder.load(register), element(sums, vector, word(n)), align=4)

@@ -1,0 +1,24 @@
+// The OpenCL C dialect of the kernels in gpu/kernels. F16 is only stored, which needs no extension.
+
+typedef struct { int words[ARGUMENT_COUNT]; } Arguments;
+#define ARGUMENT(i) arguments.words[i]
+
+#define INPUT(binding, Block, type, name) __global const type* name,
+#define OUTPUT(binding, Block, type, name) __global type* name,
+#define KERNEL(buffers) __kernel void run(buffers const Arguments arguments)
+#define INVOCATION ((int)get_global_id(0))
+#define UNROLL _Pragma("unroll")
+
+#define vec4 float4
+#define splat(x) ((float4)(x))
+#define LOAD4(tensor, i) vload4(0, tensor + (i))
+
+#define LOAD_HALF(tensor, i) vload_half(i, (__global const half*)tensor)
+#define STORE_HALF(tensor, i, x) vstore_half_rte(x, i, (__global half*)tensor)
+
+#define LOAD_BITS(tensor, size, i) \
+    ((size) == 4 ? tensor[i] : (size) == 2 ? ((__global const ushort*)tensor)[i] : ((__global const uchar*)tensor)[i])
+#define STORE_BITS(tensor, size, i, bits) \
+    if ((size) == 4) tensor[i] = bits; \
+    else if ((size) == 2) ((__global ushort*)tensor)[i] = (ushort)bits; \
+    else ((__global uchar*)tensor)[i] = (uchar)bits
