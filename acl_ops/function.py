@@ -59,7 +59,8 @@ class Function(Configurable):
             stage(persistent | self._allocate(Lifetime.PREPARE) | self._regions(stage.slots))
         self._persistent = persistent
         for name in self._tensors.keys() - self._run.slots:
-            self._tensors.pop(name).mark_as_unused()
+            if (weights := self._tensors.pop(name)) not in self._tensors.values():
+                weights.mark_as_unused()
             self._copies.pop(name, None)
 
     def run(self) -> None:

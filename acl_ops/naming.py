@@ -1,12 +1,12 @@
-"""ACL's class names, which follow from the registry: NE, CL or GC for a function; Cpu, Cl or Gles for an operator."""
+"""ACL's class names, which follow from the registry."""
 
 from typing import Any
 
-from acl_ops.operators import OPERATORS
 from acl_ops.function import Function
+from acl_ops.operators import OPERATORS
 from acl_ops.stateless import Operator
 
-PREFIXES = {"cpu": ("NE", "Cpu"), "cl": ("CL", "Cl"), "gles": ("GC", "Gles")}
+PREFIXES = {"cpu": ("NE", "Cpu"), "cl": ("CL", "Cl"), "gles": ("GC", "Gles")}  # function, operator
 IRREGULAR = {  # ACL's name for what the rule above calls otherwise
     "ClWeightsReshape": "ClWeightsReshapeKernel",
     "CpuWeightsReshape": "CpuWeightsReshapeKernel",

@@ -1,6 +1,7 @@
 """Tensor metadata: all that `validate()` may read."""
 
 import math
+import operator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -63,6 +64,12 @@ class TensorInfo:
     quantization: QuantizationInfo | None = None
     explicit_strides: Shape | None = None  # in elements
 
+    def __post_init__(self) -> None:
+        keep_integers(self, "shape", "padding")
+        if type(self.dtype) is not DataType or type(self.layout) is not DataLayout:  # given by name
+            object.__setattr__(self, "dtype", DataType(self.dtype))
+            object.__setattr__(self, "layout", DataLayout(self.layout))
+
     def like(self, shape: Shape) -> "TensorInfo":
         """A dense tensor of this shape, with the same tags."""
         return TensorInfo(shape, self.dtype, self.layout, quantization=self.quantization)
@@ -95,6 +102,12 @@ class TensorInfo:
             span = sum((n - 1) * abs(s) for n, s in zip(self.shape, self.explicit_strides, strict=True))
             return (span + 1) * self.dtype.size
         return math.prod(self.padded_shape if any(self.padding) else self.shape) * self.dtype.size
+
+
+def keep_integers(descriptor: object, *fields: str) -> None:
+    """Turn these fields of a frozen dataclass into tuples of Python's own integers, or raise `TypeError`."""
+    for field in fields:
+        object.__setattr__(descriptor, field, tuple(map(operator.index, getattr(descriptor, field))))
 
 
 def dense_strides(shape: Shape) -> Shape:

@@ -59,4 +59,4 @@ def merge_axes(shape: Shape, *strides: Shape) -> list[Shape]:
             axes[-1] = (axes[-1][0] * extent, *axis[1:])
         else:
             axes.append(axis)
-    return list(zip(*axes, strict=True)) if axes else [(1,)] + [(0,)] * len(strides)
+    return list(zip(*axes or [(1,) + (0,) * len(strides)], strict=True))

@@ -26,7 +26,9 @@ RUNS_IN_A_ROUND = 20
 LET_THREADS_SLEEP = 0.1  # seconds; ONNX Runtime's workers spin for a while after a run
 
 
-def ours(x: np.ndarray, w: np.ndarray, b: np.ndarray, stride: int, threads: int) -> tuple[Callable[[], None], np.ndarray]:
+def ours(
+    x: np.ndarray, w: np.ndarray, b: np.ndarray, stride: int, threads: int
+) -> tuple[Callable[[], None], np.ndarray]:
     conv = NEGEMMConv2d(device=CpuDevice(threads))
     image = x.transpose(0, 2, 3, 1)
     src = Tensor(TensorInfo(image.shape, layout=DataLayout.NHWC))
@@ -37,7 +39,9 @@ def ours(x: np.ndarray, w: np.ndarray, b: np.ndarray, stride: int, threads: int)
     return conv.run, dst.read().transpose(0, 3, 1, 2)
 
 
-def session(x: np.ndarray, w: np.ndarray, b: np.ndarray, stride: int, threads: int, profile: Path) -> ort.InferenceSession:
+def session(
+    x: np.ndarray, w: np.ndarray, b: np.ndarray, stride: int, threads: int, profile: Path
+) -> ort.InferenceSession:
     nodes = [
         helper.make_node("Conv", ["x", "w", "b"], ["sum"], pads=[1] * 4, strides=[stride] * 2),
         helper.make_node("Relu", ["sum"], ["y"]),
@@ -80,14 +84,18 @@ def compare(size: int, channels: int, stride: int, threads: int, rounds: int, fo
     node = 1e-6 * min(event["dur"] for event in events if event["args"].get("op_name", "").endswith("Conv"))
     gflops = 2e-9 * result.size * 9 * channels / mine
     layer = f"{size}x{size}x{channels} /{stride}"
-    print(f"{layer:14} {threads:7} {1e3 * mine:8.3f} {gflops:8.0f} {1e3 * call:9.3f} {1e3 * node:9.3f} {node / mine:6.2f}")
+    print(
+        f"{layer:14} {threads:7} {1e3 * mine:8.3f} {gflops:8.0f} {1e3 * call:9.3f} {1e3 * node:9.3f} {node / mine:6.2f}"
+    )
     return node / mine
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=5, help=f"of {RUNS_IN_A_ROUND} runs; the sides take turns")
+    parser.add_argument(
+        "--rounds", type=int, default=5, help=f"of {RUNS_IN_A_ROUND} runs; the sides take turns"
+    )
     args = parser.parse_args()
     ort.disable_telemetry_events()
     print(f"{CpuDevice().identity['model']}, ONNX Runtime {ort.__version__}. Best times, in ms.")

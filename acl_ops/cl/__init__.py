@@ -1,4 +1,4 @@
-"""The operators on OpenCL: `CLRNNLayer` and the rest. The first use loads the back end."""
+"""The operators on OpenCL: `CLRNNLayer` and the rest."""
 
 from acl_ops.naming import classes
 

@@ -28,7 +28,7 @@ def find_devices() -> dict[str, Callable[[], Device]]:
                 devices += [d for d in platform.get_devices() if d.available and d.compiler_available]
     if not devices:
         raise DeviceNotFoundError(
-            "no OpenCL device: install your GPU's driver, or run `apt install pocl-opencl-icd mesa-opencl-icd`"
+            "no OpenCL device: install a GPU driver, or run `apt install pocl-opencl-icd mesa-opencl-icd`"
         )
     # The loader's order is that of a directory listing, so it is not stable.
     named = numbered(sorted(((_identity(d)["name"], d) for d in devices), key=lambda pair: pair[0]))
@@ -36,13 +36,14 @@ def find_devices() -> dict[str, Callable[[], Device]]:
 
 
 def _identity(device: cl.Device) -> dict[str, str]:
-    platform, model = device.platform.name, device.name.strip()
-    identity = gpu_identity(
-        model, device.version.strip(), f"{device.driver_version} ({device.version.strip()})"
-    )
+    platform, driver = device.platform.name, device.driver_version
+    is_mesa = platform in ("rusticl", "Clover")
+    version = f"{device.version.strip()} Mesa {driver}" if is_mesa else device.version.strip()
+    # Arm's driver gives its release in the device's version alone.
+    identity = gpu_identity(device.name.strip(), version, version if is_mesa else f"{driver} ({version})")
     if platform == "Portable Computing Language":  # its CPU device is renamed from release to release
         identity["name"] = "pocl" if device.type & cl.device_type.CPU else f"pocl-{identity['name']}"
-    elif platform in ("rusticl", "Clover"):
+    elif is_mesa:
         identity["name"] = f"{platform.lower()}-{identity['name']}"
     return identity | {"platform": platform, "pyopencl": cl.VERSION_TEXT}
 

@@ -1,4 +1,4 @@
-"""The operators on the host's CPU, through numba: `NEGEMMConv2d` and the rest. The first use loads the back end."""
+"""The operators on the host's CPU, through numba: `NEGEMMConv2d` and the rest."""
 
 from acl_ops.naming import classes
 

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """Compiles kernels with numba, and keeps the machine code in the user's cache folder.
 
 Numba's own cache is keyed by path and modification time, so it is cold wherever the source has been
@@ -25,7 +26,7 @@ from acl_ops.cpu.kernels.lowlevel import OPTIONS
 from acl_ops.device import compile_log
 
 PACKAGE = Path(__file__).parents[1]
-SOURCES = ("cpu/kernels/*.py", "cpu/compiler.py", "activation.py", "kernels.py", "tensor_info.py")
+SOURCES = ("cpu/**/*.py", "activation.py", "kernels.py", "tensor_info.py")
 
 
 def target() -> tuple[str, str, str]:
@@ -52,7 +53,7 @@ def compile_kernel(name: str, function: Callable[..., None], example: tuple[Any,
             stored = pickle.loads(path.read_bytes())
         except (OSError, EOFError, pickle.UnpicklingError):
             function.__qualname__ = name  # variants loaded into one process must not share a symbol
-            signature = tuple(map(numba.typeof, example))
+            signature: Any = tuple(map(numba.typeof, example))
             result = numba.njit(signature, nogil=True, **OPTIONS)(function).overloads[signature]
             _store(path, serialize.dumps(result._reduce()))
             return result.entry_point

@@ -51,7 +51,7 @@ def _identity() -> dict[str, str]:
 
 
 class CpuDevice(Device):
-    """`threads` defaults to the cores that the process may use, and `tile` to what suits them."""
+    """`threads` defaults to NUMBA_NUM_THREADS or else the usable cores, and `tile` to what suits them."""
 
     backend = "cpu"
     shares_host_memory = True
@@ -60,7 +60,7 @@ class CpuDevice(Device):
         triple, _, features = target()
         self.tile = tile or tile_for(triple, features)
         self.tile_rows = self.tile.rows
-        self.threads = threads or numba.config.NUMBA_DEFAULT_NUM_THREADS
+        self.threads = threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         self.identity = _identity() | {"tile": "{}x{}x{}".format(*self.tile)}
         self.limits = Limits(buffer_bytes=4 * MAX_INDEX)
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, as threads do not survive a fork
@@ -87,6 +87,7 @@ class CpuDevice(Device):
             size = view.dtype.size
             return Operand(address(buffer) + offset + view.offset * size, size, strides)
 
+        args: tuple[Any, ...]
         match kernel:
             case Gather(src, dst):
                 y, x = kernel.two_bounds()

@@ -1,4 +1,4 @@
-"""The operators on OpenGL ES 3.1 compute shaders: `GCConvolutionLayer` and the rest. The first use loads the back end."""
+"""The operators on OpenGL ES 3.1 compute shaders: `GCConvolutionLayer` and the rest."""
 
 from acl_ops.naming import classes
 

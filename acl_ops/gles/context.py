@@ -23,7 +23,7 @@ try:
 except (ImportError, AttributeError, OSError) as error:  # PyOpenGL's ways of missing a library
     raise DeviceNotFoundError(NO_DEVICE) from error
 
-gl = GLES3
+gl: Any = GLES3
 
 
 class Context:
@@ -38,6 +38,7 @@ class Context:
         version = _attributes(EGL.EGL_CONTEXT_MAJOR_VERSION, 3, EGL.EGL_CONTEXT_MINOR_VERSION, 1)
         self._display = display
         self._context = EGL.eglCreateContext(display, config, EGL.EGL_NO_CONTEXT, version)
+        self.garbage: list[int] = []  # buffers to delete; a finalizer may run under any context, or none
         self._lock = threading.RLock()
         self._depth = 0
         self._previous: tuple[Any, ...] = ()
@@ -56,6 +57,8 @@ class Context:
     def __exit__(self, *_: object) -> None:
         self._depth -= 1
         try:
+            while self.garbage:
+                gl.glDeleteBuffers(1, [self.garbage.pop()])
             if self._depth == 0:
                 EGL.eglMakeCurrent(*self._previous)
         finally:

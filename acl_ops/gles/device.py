@@ -47,16 +47,13 @@ class GlesDevice(GpuDevice):
             gl.glGetInteger64v(gl.GL_MAX_SHADER_STORAGE_BLOCK_SIZE, block_bytes)
         super().__init__(_identity(context) | {"name": name}, min(block_bytes.value, MAX_INDEX))
         self._context = context
-        self._garbage: list[int] = []  # a finalizer may run on any thread, and under any context
 
     def active(self) -> AbstractContextManager[object]:
         return self._context
 
     def allocate(self, size: int) -> Buffer:
-        while self._garbage:
-            gl.glDeleteBuffers(1, [self._garbage.pop()])
         buffer = Buffer(int(gl.glGenBuffers(1)))
-        weakref.finalize(buffer, self._garbage.append, buffer.name)
+        weakref.finalize(buffer, self._context.garbage.append, buffer.name)
         gl.glBindBuffer(STORAGE, buffer.name)
         gl.glBufferData(STORAGE, round_up(size, 4), None, gl.GL_DYNAMIC_COPY)
         return buffer
@@ -91,7 +88,7 @@ class GlesDevice(GpuDevice):
             gl.glUseProgram(program)
             for binding, buffer in enumerate(buffers):
                 gl.glBindBufferBase(STORAGE, binding, buffer.name)
-            gl.glUniform4iv(0, len(arguments) // 16, np.frombuffer(arguments, np.int32))
+            gl.glUniform4iv(0, len(arguments) // 16, arguments)
             gl.glDispatchCompute(groups, 1, 1)
             gl.glMemoryBarrier(gl.GL_SHADER_STORAGE_BARRIER_BIT | gl.GL_BUFFER_UPDATE_BARRIER_BIT)
 

@@ -120,7 +120,7 @@ class GpuDevice(Device):
         taps, channels, most = window.height * window.width, a.shape[4], self.limits.terms_per_launch
         taps_at_once = max(1, most // channels)
         items = dst.shape[0] * ceil_div(math.prod(dst.shape[1:4]), self.tile_rows) * ceil_div(dst.shape[4], 4)
-        common = {"SHAPE": dst.shape, "TAPS": taps, "CHANNELS": channels, "ALPHA": _bits(alpha)}
+        common: Arguments = {"SHAPE": dst.shape, "TAPS": taps, "CHANNELS": channels, "ALPHA": _bits(alpha)}
         common |= (
             operand("A", a, a.strides) | operand("B", b, ()) | (operand("TABLE", table, ()) if table else {})
         )

@@ -1,6 +1,7 @@
 """2-D convolution: its descriptors, its rules, its methods, and the layer that chooses among them."""
 
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,7 +16,7 @@ from acl_ops.operators.elementwise import ActivationLayer
 from acl_ops.operators.weights_reshape import WeightsReshape
 from acl_ops.plan import POINTWISE, Plan
 from acl_ops.rules import dimensions, invalid, require_shape, require_weighted_dtypes, unsupported
-from acl_ops.tensor_info import DataLayout, Shape, TensorInfo, ceil_div
+from acl_ops.tensor_info import DataLayout, Shape, TensorInfo, ceil_div, keep_integers
 from acl_ops.view import View
 
 
@@ -29,6 +30,9 @@ class PadStrideInfo:
     stride: tuple[int, int] = (1, 1)  # y, x
     pad: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, bottom, left, right
     rounding: Rounding = Rounding.FLOOR
+
+    def __post_init__(self) -> None:
+        keep_integers(self, "stride", "pad")
 
     def check(self) -> None:
         _require_at_least("stride", self.stride, 2, 1)
@@ -53,6 +57,10 @@ class Conv2dInfo:
     groups: int = 1
     fast_math: bool = False  # permits methods that round more; no present method does
 
+    def __post_init__(self) -> None:
+        keep_integers(self, "dilation")
+        object.__setattr__(self, "groups", operator.index(self.groups))
+
     def check(self) -> None:
         self.pad_stride.check()
         _require_at_least("dilation", self.dilation, 2, 1)
@@ -76,10 +84,10 @@ class Convolution(Definition, abstract=True):
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
-        rest = {name: tuple(value) if isinstance(value, list) else value for name, value in params.items()}
-        pad_stride = PadStrideInfo(**{n: rest.pop(n) for n in ("stride", "pad", "rounding") if n in rest})
+        rest = dict(params)
+        geometry: dict[str, Any] = {n: rest.pop(n) for n in ("stride", "pad", "rounding") if n in rest}
         rest["activation"] = ActivationInfo.from_params(params.get("activation"))
-        return cls(Conv2dInfo(pad_stride, **rest))
+        return cls(Conv2dInfo(PadStrideInfo(**geometry), **rest))
 
     def infer(self, src: TensorInfo, weights: TensorInfo, biases: TensorInfo | None) -> TensorInfo:
         info = self.info

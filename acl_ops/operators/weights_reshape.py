@@ -1,6 +1,7 @@
 """Convolution weights as the matrices that GEMM multiplies by."""
 
 import math
+import operator
 from dataclasses import dataclass
 
 from acl_ops.definition import Definition
@@ -20,6 +21,9 @@ class WeightsReshape(Definition):
     inputs = ("src", "biases")
     optional = ("biases",)
     dtypes = tuple(DataType)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "groups", operator.index(self.groups))
 
     def infer(self, src: TensorInfo, biases: TensorInfo | None) -> TensorInfo:
         sets, filters, *volume = dimensions("src", src, 5)

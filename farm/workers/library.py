@@ -78,6 +78,8 @@ class LibraryTarget:
         if case.op not in acl_ops.OPERATORS:
             unsupported(f"acl_ops has no {case.op}")
         plan, _ = acl_ops.OPERATORS[case.op].from_params(case.params).plan(self.device, infos)
+        if any(entry.size + 2 * GUARD > self.device.limits.buffer_bytes for entry in plan.workspace):
+            unsupported("a workspace and its guards do not fit the device's buffers")
         return plan
 
 

@@ -16,7 +16,7 @@ from acl_ops.kernels import Window
 from acl_ops.tensor_info import Shape
 
 BLOCK_ROWS = 96  # at most
-SLICE_TERMS = 512
+SLICE_TERMS = 1024
 SLICE_TAPS = 32
 ZEROS_BYTES = 4 * SLICE_TERMS
 

@@ -1,7 +1,8 @@
+# mypy: allow-untyped-calls
 """Pointers, stack memory and atomics for numba."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from llvmlite import ir
 from numba import types
@@ -11,7 +12,7 @@ from numba.extending import intrinsic as numba_intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class Operand(NamedTuple):
@@ -20,7 +21,7 @@ class Operand(NamedTuple):
     strides: tuple[int, ...]  # in elements
 
 
-class _Helper(CPUDispatcher):  # type: ignore[misc]
+class _Helper(CPUDispatcher):
     """Numba would compile a function anew for each constant that it is called with."""
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
@@ -30,7 +31,7 @@ class _Helper(CPUDispatcher):  # type: ignore[misc]
 def helper(function: F, inline: bool = False) -> F:
     """A function that only kernels call."""
     options = OPTIONS | {"nopython": True, "no_cpython_wrapper": True, "forceinline": inline}
-    return _Helper(function, targetoptions=options)
+    return cast(F, _Helper(function, targetoptions=options))
 
 
 def inlined(function: F) -> F:

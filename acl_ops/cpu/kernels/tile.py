@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """The register tile: the innermost loop of every contraction, written over LLVM's vector types."""
 
 from collections.abc import Callable

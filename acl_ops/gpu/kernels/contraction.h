@@ -15,8 +15,8 @@
 #define EACH_ROW(r) UNROLL for (int r = 0; r < TILE_ROWS; r++)
 
 KERNEL(INPUT(0, Left, float, a) INPUT(1, Right, vec4, b) INPUT(2, Addend, uint, c) OUTPUT(3, Dst, uint, dst) TABLE) {
-    int rows = SHAPE(1) * SHAPE(2) * SHAPE(3), quads = (SHAPE(4) + 3) / 4;
     TAKE_ITEM(group);
+    int rows = SHAPE(1) * SHAPE(2) * SHAPE(3), quads = (SHAPE(4) + 3) / 4;
     PEEL(quad, group, quads);
     PEEL(tile, group, (rows + TILE_ROWS - 1) / TILE_ROWS);
 
