@@ -5,8 +5,7 @@ typedef struct { int words[ARGUMENT_COUNT]; } Arguments;
 
 #define INPUT(binding, Block, type, name) __global const type* name,
 #define OUTPUT(binding, Block, type, name) __global type* name,
-#define KERNEL(buffers) __kernel void run(buffers const Arguments passed)
-#define READ_ARGUMENTS const Arguments arguments = passed;  // Rusticl warns of any read under a branch
+#define KERNEL(buffers) __kernel void run(buffers const Arguments arguments)
 #define INVOCATION ((int)get_global_id(0))
 #define UNROLL _Pragma("unroll")
 

@@ -10,7 +10,6 @@ layout(location = 0) uniform ivec4 arguments[ARGUMENT_COUNT / 4];
 #define INPUT(slot, Block, type, name) layout(std430, binding = slot) readonly buffer Block { type name[]; };
 #define OUTPUT(slot, Block, type, name) layout(std430, binding = slot) buffer Block { type name[]; };
 #define KERNEL(buffers) buffers void main()
-#define READ_ARGUMENTS
 #define INVOCATION int(gl_GlobalInvocationID.x)
 #define UNROLL
 

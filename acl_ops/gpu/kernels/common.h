@@ -6,9 +6,8 @@
 #define STORE(tensor, size, i, x) \
     if ((size) == 2) { STORE_HALF(tensor, i, x); } else { tensor[i] = as_uint(x); }
 
-// Which item of the whole job this invocation does. A job may be split over several launches. This comes first.
+// Which item of the whole job this invocation does. A job may be split over several launches.
 #define TAKE_ITEM(item) \
-    READ_ARGUMENTS \
     if (INVOCATION >= ITEM_COUNT) return; \
     int item = FIRST_ITEM + INVOCATION
 

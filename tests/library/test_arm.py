@@ -1,0 +1,34 @@
+"""The NEON code, on the emulated cores that `make arm` builds."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+CHECKS = """
+import json, os
+import acl_ops
+from support import check_half_rounding, check_tile_tails
+
+device = acl_ops.open_device("cpu")
+check_tile_tails(device)
+check_half_rounding(device)
+print(json.dumps(device.identity | {"openblas": [name for name in os.environ if "OPENBLAS" in name]}))
+"""
+
+pytestmark = pytest.mark.skipif(
+    not (ROOT / "build/arm/cortex-a76").exists() and not os.environ.get("CI"), reason="run `make arm` first"
+)
+
+
+@pytest.mark.parametrize("core", ["cortex-a53", "cortex-a76"])
+def test_the_neon_tile_is_right(core):
+    environment = os.environ | {
+        "PYTHONPATH": f"{ROOT}:{Path(__file__).parent}",
+        "OPENBLAS_CORETYPE": "Haswell",
+    }
+    facts = json.loads(subprocess.check_output([ROOT / "build/arm" / core, "-c", CHECKS], env=environment))
+    assert [facts[key] for key in ("name", "family", "tile", "openblas")] == [core, "Cortex-A", "6x4x4", []]
