@@ -84,9 +84,8 @@ def compare(size: int, channels: int, stride: int, threads: int, rounds: int, fo
     node = 1e-6 * min(event["dur"] for event in events if event["args"].get("op_name", "").endswith("Conv"))
     gflops = 2e-9 * result.size * 9 * channels / mine
     layer = f"{size}x{size}x{channels} /{stride}"
-    print(
-        f"{layer:14} {threads:7} {1e3 * mine:8.3f} {gflops:8.0f} {1e3 * call:9.3f} {1e3 * node:9.3f} {node / mine:6.2f}"
-    )
+    peers = f"{1e3 * call:9.3f} {1e3 * node:9.3f}"
+    print(f"{layer:14} {threads:7} {1e3 * mine:8.3f} {gflops:8.0f} {peers} {node / mine:6.2f}")
     return node / mine
 
 

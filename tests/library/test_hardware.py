@@ -21,7 +21,7 @@ def test_cores(midr, expected):
 
 
 def test_cpuinfo():
-    core = "CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: {}\nCPU part\t: {}\nCPU revision\t: 0\n\n"
+    core = "CPU implementer\t: 0x41\nCPU variant\t: {}\nCPU part\t: {}\nCPU revision\t: 0\n\n"
     big_little = 4 * core.format("0x4", "0xd0b") + 4 * core.format("0x2", "0xd05")
     assert identify_cpu(big_little) == ("Cortex-A55 + Cortex-A76", "Cortex-A", "r2p0 + r4p0")
     assert identify_cpu("model\t\t: 2\nmodel name\t: AMD EPYC\n") == ("AMD EPYC", "unknown", "unknown")

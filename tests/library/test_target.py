@@ -149,13 +149,19 @@ def test_build_options_reach_the_compiler(gpu, monkeypatch, caplog):
     monkeypatch.setenv("ACL_OPS_CL_OPTIONS", "-cl-fast-relaxed-math -Dget_global_id=no_such_function")
     target.device = acl_ops.find_devices("cl")["pocl"]()
     assert target.precision(CONVOLUTION).builtins == RELAXED
-    with caplog.at_level(logging.INFO, "acl_ops.compile"), pytest.raises(Exception, match="(?i)build|kernel"):
+    with (
+        caplog.at_level(logging.INFO, "acl_ops.compile"),
+        pytest.raises(Exception, match=r"(?i)build|kernel"),
+    ):
         target.configure(copy_case(5), {"src": BIASES, "dst": BIASES.copy()})()
     assert "gather" in caplog.text
 
 
 def test_the_cpu_cache_follows_the_source_text(tmp_path):
-    code = "import numpy as np, acl_ops.cpu as c; f = c.NECopy(); d = f.configure(np.ones(2, 'f4')); f.run(); print(d.read())"
+    code = (
+        "import numpy as np, acl_ops; copy = acl_ops.cpu.NECopy();"
+        "dst = copy.configure(np.ones(2, 'f4')); copy.run(); print(dst.read())"
+    )
 
     def run_a_copy(folder, edit=lambda text: text):
         package = shutil.copytree(
