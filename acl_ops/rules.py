@@ -38,8 +38,8 @@ def require_dtype(dtype: DataType, **tensors: TensorInfo | None) -> None:
 
 
 def require_weighted_dtypes(src: TensorInfo, weights: TensorInfo, biases: TensorInfo | None) -> None:
-    """Weights and biases have the dtype of `src`, except that 8-bit sums are kept in S32."""
+    """All have one dtype, except that 8-bit `src` takes any 8-bit weights, and S32 biases."""
     quantized = src.dtype in ASYMMETRIC
-    if not (quantized and weights.dtype == DataType.QSYMM8_PER_CHANNEL):
+    if not (quantized and weights.dtype in (*ASYMMETRIC, DataType.QSYMM8_PER_CHANNEL)):
         require_dtype(src.dtype, weights=weights)
     require_dtype(DataType.S32 if quantized else src.dtype, biases=biases)

@@ -17,7 +17,8 @@ typedef struct { int words[ARGUMENT_COUNT]; } Arguments;
 #define STORE_HALF(tensor, i, x) vstore_half_rte(x, i, (__global half*)tensor)
 
 #define LOAD_BITS(tensor, size, i) \
-    ((size) == 4 ? tensor[i] : (size) == 2 ? ((__global const ushort*)tensor)[i] : ((__global const uchar*)tensor)[i])
+    ((size) == 4 ? tensor[i] : \
+     (size) == 2 ? ((__global const ushort*)tensor)[i] : ((__global const uchar*)tensor)[i])
 #define STORE_BITS(tensor, size, i, bits) \
     if ((size) == 4) tensor[i] = bits; \
     else if ((size) == 2) ((__global ushort*)tensor)[i] = (ushort)bits; \

@@ -23,7 +23,9 @@ uint as_uint(float x) { return floatBitsToUint(x); }
 
 int word_of(int size, int i) { return i >> (2 - size / 2); }
 int shift_of(int size, int i) { return 8 * (((i & 3) * size) & 3); }
-uint field(uint word, int size, int i) { return (word >> shift_of(size, i)) & (0xFFFFFFFFu >> (32 - 8 * size)); }
+uint field(uint word, int size, int i) {
+    return (word >> shift_of(size, i)) & (0xFFFFFFFFu >> (32 - 8 * size));
+}
 
 // The rest of a word may be another invocation's, or not the tensor's at all, so only our bits are flipped.
 #define LOAD_BITS(tensor, size, i) field(tensor[word_of(size, i)], size, i)
@@ -47,6 +49,7 @@ uint half_bits(float x) {
 float erf(float x) {
     float s = x * x, t = 1.0 / (1.0 + 0.3275911 * abs(x));
     float series = 1.0 - s * (1.0 / 3.0 - s * (0.1 - s * (1.0 / 42.0 - s * (1.0 / 216.0 - s / 1320.0))));
-    float tail = t * (0.254829592 - t * (0.284496736 - t * (1.421413741 - t * (1.453152027 - t * 1.061405429))));
+    float tail = 1.421413741 - t * (1.453152027 - t * 1.061405429);
+    tail = t * (0.254829592 - t * (0.284496736 - t * tail));
     return s < 0.25 ? 1.1283791671 * x * series : sign(x) * (1.0 - tail * exp(-s));
 }
