@@ -1,0 +1,1 @@
+"""Targets for libraries that others ship. Each is loaded on demand, through its entry point."""
