@@ -37,7 +37,9 @@ class TensorSpec:
     shape: Shape  # numpy order
     dtype: str = "F32"
     layout: str = "NCHW"
-    padding: tuple[int, int, int, int] = NO_PADDING  # memory around the last two axes: top, right, bottom, left
+    padding: tuple[int, int, int, int] = (
+        NO_PADDING  # memory around the last two axes: top, right, bottom, left
+    )
 
     @property
     def size(self) -> int:
@@ -87,7 +89,9 @@ class Case:
             "format": FORMAT,
             "op": self.op,
             "tensors": {name: tensor.to_dict() for name, tensor in self.tensors.items()},
-            "params": {name: v.copy() if isinstance(v, list | dict) else v for name, v in self.params.items()},
+            "params": {
+                name: v.copy() if isinstance(v, list | dict) else v for name, v in self.params.items()
+            },
             "data": {"fill": self.fill, "seed": self.seed} | ({"giant": self.giant} if self.giant else {}),
         }
 

@@ -20,7 +20,6 @@ class Builtins:
     erf: Accuracy
     sqrt: Accuracy
     divide: Accuracy
-    logistic: Accuracy | None = None  # set where it is one approximation, not 1 / (1 + exp(-x))
 
 
 # The OpenCL C specification, "Relative error as ULPs", full profile.

@@ -1,0 +1,159 @@
+"""Interval arithmetic for references: the true value, what a correct device may return, and its usual error.
+
+A correct device may sum in any order, fuse or not, round in any direction, flush subnormal numbers, and
+round to the tensor's type between the steps of an operator. The intervals admit just that.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from property_tests.precision import Precision
+
+Product = Callable[[np.ndarray, np.ndarray], np.ndarray]  # bilinear, mapped over a leading axis of both
+
+# Mean square of the relative error of one rounding to nearest, in units of ulp(1), for log-uniform values.
+ROUNDING_VARIANCE = 0.045
+_EXPONENT_BITS = np.uint64(0x7FF << 52)
+
+
+@dataclass(frozen=True)
+class Format:
+    epsilon: float  # ulp(1)
+    tiny: float  # the smallest normal number
+    largest: float
+
+    def ulp(self, x: np.ndarray) -> np.ndarray:
+        binade = (x.view(np.uint64) & _EXPONENT_BITS).view(np.float64)
+        return np.minimum(np.maximum(binade, self.tiny), self.largest) * self.epsilon
+
+    def round_down(self, x: np.ndarray) -> np.ndarray:
+        """The least that `x` can become when stored, under any rounding mode and with flushing to zero."""
+        step = self.ulp(x)
+        low = np.floor(x / step) * step
+        low[(low > 0) & (low < self.tiny)] = 0
+        low[low < -self.largest] = -np.inf
+        return np.minimum(low, self.largest)
+
+
+FORMATS = {
+    "F32": Format(2.0**-23, 2.0**-126, float(np.finfo(np.float32).max)),
+    "F16": Format(2.0**-10, 2.0**-14, 65504.0),
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """NaN bounds admit anything: the result overflowed on the way, or is undefined."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    variance: np.ndarray  # of the error of the least accurate summation order under round-to-nearest
+
+    @staticmethod
+    def exactly(array: np.ndarray) -> "Estimate":
+        value = array.astype(np.float64)
+        return Estimate(value, value, value, np.zeros(value.shape))
+
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Estimate":
+        """After a reshape, transposition or other change of places."""
+        value = move(self.value)
+        low, high = (value, value) if self.is_point else (move(self.low), move(self.high))
+        return Estimate(value, low, high, move(self.variance))
+
+    def reshaped(self, shape: tuple[int, ...]) -> "Estimate":
+        return self.moved(lambda array: array.reshape(shape))
+
+    def scaled(self, factor: float) -> "Estimate":
+        low, high = (self.low, self.high) if factor >= 0 else (self.high, self.low)
+        return Estimate(self.value * factor, low * factor, high * factor, self.variance * factor**2)
+
+    @property
+    def is_point(self) -> bool:
+        return self.low is self.high
+
+    @property
+    def radius(self) -> np.ndarray:
+        return np.maximum(self.high - self.value, self.value - self.low)
+
+    @property
+    def is_integer(self) -> bool:
+        return bool((np.floor(self.low) == np.ceil(self.high)).all())
+
+
+class Arithmetic:
+    """The steps that operators are made of, for one data type and one promise of precision."""
+
+    def __init__(self, dtype: str, precision: Precision, *, measure_subnormals: bool = False) -> None:
+        self.precision = precision
+        self.stored = FORMATS[dtype]
+        self.working = self.stored if precision.half_accumulator else FORMATS["F32"]
+        self._measure_subnormals = measure_subnormals
+
+    def read(self, x: Estimate) -> Estimate:
+        """An operand as the device may see it: a subnormal number may read as zero."""
+        subnormal = (np.abs(x.value) < self.stored.tiny) & (x.value != 0)
+        if not subnormal.any():
+            return x
+        low = np.where(subnormal, np.minimum(x.low, 0), x.low)
+        return Estimate(x.value, low, np.where(subnormal, np.maximum(x.high, 0), x.high), x.variance)
+
+    def store(self, x: Estimate) -> Estimate:
+        stored = self.stored
+        step = stored.ulp(x.value)
+        variance = x.variance + np.where(x.value % step == 0, 0, step * step / 12)
+        if not self._measure_subnormals:  # flushing is measured apart, so that it is not blamed on sums
+            variance[(np.abs(x.value) < stored.tiny) & (x.value != 0)] = np.nan
+        return Estimate(x.value, stored.round_down(x.low), -stored.round_down(-x.high), variance)
+
+    def add(self, x: Estimate, y: Estimate) -> Estimate:
+        x, y = self.read(x), self.read(y)
+        return self.store(
+            Estimate(x.value + y.value, x.low + y.low, x.high + y.high, x.variance + y.variance)
+        )
+
+    def gamma(self, roundings: int) -> float:
+        """The relative error that so many roundings, in any direction, can add up to."""
+        return math.expm1(min(roundings * math.log1p(self.working.epsilon), 50))
+
+    def contract(
+        self,
+        product: Product,
+        x: Estimate,
+        w: Estimate,
+        terms: int,
+        bias: Estimate | None = None,
+        method_error: np.ndarray | float = 0.0,
+        bias_magnitude: np.ndarray | float = 0.0,
+    ) -> Estimate:
+        """Sums of at most `terms` products of `x` and `w`, plus `bias` as one more term or added after.
+
+        Where the bias is itself a sum that may be interleaved with this one, `bias_magnitude` is its Σ|terms|.
+        """
+        x, w = self.read(x), self.read(w)
+        x_size, w_size = np.abs(x.value), np.abs(w.value)
+        pairs = [(x.value, w.value), (x_size, w_size), (x_size * x_size, w_size * w_size)]
+        if not (x.is_point and w.is_point):
+            pairs += [(x.radius, w_size), (x_size + x.radius, w.radius)]
+        total, magnitude, squares, *inherited = product(*map(np.stack, zip(*pairs, strict=True)))
+
+        working = self.working
+        offset = 0.0 if bias is None else np.abs(bias.value)
+        radius = sum(inherited, np.zeros(total.shape) + method_error)
+        magnitude = magnitude + radius + offset + bias_magnitude
+        operands = (x, w) if bias is None else (x, w, bias)
+        if radius.any() or magnitude.max() > 2 / working.epsilon or not all(o.is_integer for o in operands):
+            radius = radius + self.gamma(terms + 2) * magnitude + 2 * terms * working.tiny * (magnitude > 0)
+            radius[magnitude + radius > working.largest] = np.nan
+            # One term at a time is the worst healthy order. Its partial sums are a random walk that is tied
+            # to the bias at one end and to the result at the other.
+            partial_sums = terms * (squares / 6 + total * total / 3 + offset * (offset + np.abs(total)))
+            variance = ROUNDING_VARIANCE * working.epsilon**2 * (partial_sums + squares) * (squares > 0)
+            variance += terms * (working.tiny * working.epsilon) ** 2 / 12 * (squares > 0)
+        else:  # small integers: every partial sum is representable
+            variance = radius
+        dot = self.store(Estimate(total, total - radius, total + radius, variance))
+        return dot if bias is None else self.add(dot, bias)

@@ -1,0 +1,74 @@
+"""Input data. SHAKE-128 and exact scaling give a case the same bytes on every machine and numpy version."""
+
+import hashlib
+from enum import Enum
+
+import numpy as np
+
+from property_tests.case import STORAGE, Case
+from property_tests.estimate import FORMATS
+
+# Each fill with the weight at which it is drawn, simplest first.
+FILLS = {
+    "exact": 34,  # small integers other than 0
+    "uniform": 26,  # in [-1, 1]
+    "positive": 6,  # in [0, 1]: rounding errors of one sign add up
+    "sparse": 3,  # exact, with half of the values 0
+    "cancel": 4,  # large terms that nearly cancel in pairs
+    "saturating": 9,  # results of about 3 to 130, where activations flatten and exp overflows
+    "small": 8,  # results far below 1
+    "large": 5,  # results towards the top of the type's range
+    "tiny": 5,  # a quarter of the values subnormal
+}
+INTEGER_FILLS = ("exact", "sparse")
+_EXPONENTS = {
+    "saturating": {"F32": (3, 5, 7, 8), "F16": (3, 5, 7, 8)},
+    "small": {"F32": (-6, -10, -14, -60), "F16": (-4, -6, -8)},
+    "large": {"F32": (12, 20, 60, 100), "F16": (11, 14)},
+    "tiny": {"F32": (-124,), "F16": (-12,)},
+}
+
+
+class Role(Enum):
+    DATA = "data"  # may change between runs
+    STATE = "state"  # data that the operator also writes
+    WEIGHTS = "weights"  # may be captured at the first run
+    BIAS = "bias"  # captured like weights, scaled like data
+
+
+def fill(case: Case, name: str, role: Role, terms: int) -> np.ndarray:
+    """The contents of input `name`, for an operator that sums `terms` products."""
+    tensor = case.tensors[name]
+    stream = hashlib.shake_128(f"{case.seed}/{name}".encode()).digest(4 * tensor.size)
+    words = np.frombuffer(stream, "<i4")
+    if tensor.dtype not in FORMATS:
+        values = words
+    elif case.fill in INTEGER_FILLS:
+        values = ((words >> 8) % (2 if tensor.dtype == "F16" else 3) + 1) * np.where(words & 1, 1, -1)
+        values *= (words >> 1 & 1) if case.fill == "sparse" else 1
+    else:
+        values = _shape_reals(words * 2.0**-31, case, tensor.dtype, role, terms)
+    return values.astype(STORAGE[tensor.dtype]).reshape(tensor.shape)
+
+
+def _shape_reals(values: np.ndarray, case: Case, dtype: str, role: Role, terms: int) -> np.ndarray:
+    if case.fill == "positive":
+        values = np.abs(values)
+    elif case.fill == "cancel" and role is Role.WEIGHTS:
+        values[1::2] = -values[:-1:2]
+    elif case.fill == "cancel" and role is not Role.BIAS:
+        values += 64
+    elif case.fill in _EXPONENTS and role is not Role.WEIGHTS:
+        exponents = _EXPONENTS[case.fill][dtype]
+        exponent = exponents[case.seed % len(exponents)]
+        if exponent > 0 and role is not Role.BIAS:
+            exponent -= terms.bit_length() // 2  # a sum grows as the root of its length
+        values *= 2.0**exponent
+    if case.fill == "tiny":
+        return values
+    return np.copysign(np.maximum(np.abs(values), FORMATS[dtype].tiny), values)  # no subnormal by chance
+
+
+def next_step(array: np.ndarray) -> np.ndarray:
+    """New data for a later run. Negated, so that an output which a ReLU zeroed before now counts."""
+    return -array if array.dtype.kind == "f" else ~array

@@ -1,0 +1,156 @@
+"""Reads a case from outside data, and says which field is wrong and why."""
+
+import difflib
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from property_tests.activations import FUNCTIONS
+from property_tests.case import FORMAT, MAX_ELEMENTS, NO_PADDING, STORAGE, Case, CaseError, TensorSpec
+from property_tests.fills import FILLS
+from property_tests.operators import SPECS
+from property_tests.spec import Spec
+
+MAX_WORK = 2**35  # multiply-adds
+MAX_PARAMETER = 2**31 - 1
+Count = Annotated[int, Field(ge=0)]
+
+
+class Model(BaseModel):
+    """The base of everything that users write: unknown keys are errors."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class _Tensor(Model):
+    shape: tuple[Count, ...] = Field(min_length=1, max_length=6)
+    dtype: str = "F32"
+    layout: str = "NCHW"
+    padding: tuple[Count, Count, Count, Count] = NO_PADDING
+
+
+class _Data(Model):
+    fill: str = "uniform"
+    seed: Count = 0
+    giant: int = Field(0, ge=0, le=48)
+
+
+class _Case(Model):
+    format: Literal[1] = 1
+    op: str
+    tensors: dict[str, _Tensor]
+    params: dict[str, Any] = {}
+    data: _Data = _Data()
+
+
+def unknown(word: str, known: Iterable[str]) -> str:
+    """A complaint about a name, with the nearest known one or else all of them."""
+    by_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_case, n=1)
+    hint = (
+        f"did you mean {by_case[close[0]]!r}?" if close else f"expected one of: {', '.join(by_case.values())}"
+    )
+    return f"{word!r} is not known; {hint}"
+
+
+def explain(error: ValidationError, known_keys: Iterable[str], prefix: str = "") -> str:
+    """The first problem, as `field: cause`. A misspelt key comes before the missing key that it causes."""
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    place = prefix + ".".join(map(str, problem["loc"]))
+    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return f"{place}: {unknown(str(problem['loc'][-1]), known_keys)}"
+    found = "" if problem["type"] == "missing" else f", but is {problem['input']!r:.60}"
+    return f"{place}: {problem['msg']}{found}"
+
+
+def parse_case(data: Mapping[str, Any]) -> Case:
+    if not isinstance(data, Mapping):
+        raise CaseError(f"a case is a JSON object, not {data!r:.40}")
+    if isinstance(data.get("format"), int) and data["format"] > FORMAT:
+        raise CaseError(f"format: {data['format']} is newer than this release reads ({FORMAT}); upgrade it")
+    try:
+        raw = _Case.model_validate(data)
+    except ValidationError as error:
+        raise CaseError(
+            explain(error, [*_Case.model_fields, *_Tensor.model_fields, *_Data.model_fields])
+        ) from None
+    op = _one_of("op", raw.op, SPECS)
+    spec = SPECS[op]
+    fill = _one_of("data.fill", raw.data.fill, FILLS)
+    case = Case(
+        op, _tensors(spec, raw.tensors), _params(spec, raw.params), fill, raw.data.seed, raw.data.giant
+    )
+    if (
+        "dst" not in case.tensors
+        and all(t.size for t in case.tensors.values())
+        and not any(spec.own_flaws(case))
+    ):
+        case = replace(case, tensors=case.tensors | {"dst": spec.infer(case)})
+    return case
+
+
+def check_runnable(case: Case) -> None:
+    """Refuse, before anything is allocated, a case that is too large or that the farm cannot judge."""
+    spec = SPECS[case.op]
+    elements = sum(math.prod(tensor.padded_shape) for tensor in case.tensors.values())
+    if elements > MAX_ELEMENTS:
+        raise CaseError(f"tensors: {elements:,} elements are past the limit of {MAX_ELEMENTS:,}")
+    if spec.work(case) > MAX_WORK:
+        raise CaseError(f"tensors: {spec.work(case):,} multiply-adds are past the limit of {MAX_WORK:,}")
+    if not spec.judges(dtype := spec.lead(case).dtype) and not spec.flaw(case):
+        raise CaseError(f"tensors: there is no reference for {case.op} in {dtype}; use F32 or F16")
+
+
+def _one_of(place: str, word: str, known: Iterable[str]) -> str:
+    for name in known:
+        if name.lower() == word.strip().lower():
+            return name
+    raise CaseError(f"{place}: {unknown(word, known)}")
+
+
+def _tensors(spec: Spec, raw: Mapping[str, _Tensor]) -> dict[str, TensorSpec]:
+    names = [*spec.inputs, "dst"]
+    for name in raw.keys() - names:
+        raise CaseError(f"tensors.{name}: {unknown(name, names)}")
+    for name in spec.inputs:
+        if name not in raw and name not in spec.optional:
+            raise CaseError(f"tensors.{name}: this operator needs it")
+    return {
+        name: TensorSpec(
+            raw[name].shape,
+            _one_of(f"tensors.{name}.dtype", raw[name].dtype, STORAGE),
+            _one_of(f"tensors.{name}.layout", raw[name].layout, ("NCHW", "NHWC")),
+            raw[name].padding,
+        )
+        for name in names
+        if name in raw
+    }
+
+
+@cache
+def _params_model(params: type) -> type[Model]:
+    definitions: dict[str, Any] = {field.name: (field.type, field.default) for field in fields(params)}
+    return create_model("Params", __base__=Model, **definitions)
+
+
+def _params(spec: Spec, raw: Mapping[str, Any]) -> dict[str, Any]:
+    model = _params_model(spec.params)
+    try:
+        given = model.model_validate(
+            {name: v.strip().lower() if isinstance(v, str) else v for name, v in raw.items()}
+        )
+    except ValidationError as error:
+        raise CaseError(explain(error, [*model.model_fields, "function", "a", "b"], "params.")) from None
+    params = given.model_dump(mode="json", exclude_none=True)
+    for name, value in params.items():
+        if isinstance(value, list) and max(map(abs, value)) > MAX_PARAMETER:
+            raise CaseError(f"params.{name}: {value} is past the limit of {MAX_PARAMETER:,}")
+    if activation := params.get("activation"):
+        function = _one_of("params.activation.function", activation["function"], FUNCTIONS)
+        params["activation"] = {"function": function, **FUNCTIONS[function].coefficients[0], **activation}
+        params["activation"]["function"] = function
+    return params

@@ -1,0 +1,288 @@
+"""What the farm knows of a family of operators. A subclass in `operators/` adds one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from property_tests import activations
+from property_tests.case import NO_PADDING, Case, Shape, TensorSpec
+from property_tests.estimate import FORMATS, Arithmetic, Estimate
+from property_tests.fills import FILLS, INTEGER_FILLS, Role
+from property_tests.knobs import Knob, Settings, Size
+from property_tests.precision import RELAXED, Precision
+
+Break = Callable[[Case], Case]  # breaks one rule; the case's seed picks among the ways to do so
+
+ILL_FORMED_SHARE = 0.25
+MEMORY_PADDINGS = ((0, 1, 0, 0), (0, 4, 0, 0), (0, 2, 0, 1), (1, 0, 1, 0), (2, 3, 1, 4))
+
+
+@dataclass
+class Activation:
+    function: str
+    a: float | None = None
+    b: float | None = None
+
+
+@dataclass
+class NoParams:
+    pass
+
+
+@dataclass
+class ActivationParams:
+    activation: Activation | None = None
+
+
+class Spec(ABC):
+    ops: ClassVar[Mapping[str, float]]  # each with the weight at which it is drawn, simplest first
+    suite: ClassVar[str]
+    inputs: ClassVar[Mapping[str, Role]]
+    optional: ClassVar[tuple[str, ...]] = ()
+    params: ClassVar[type] = NoParams  # a dataclass, against which case files are checked
+    dtypes: ClassVar[Mapping[str, float]] = {"F32": 0.65, "F16": 0.35}
+    own_knobs: ClassVar[Mapping[str, Knob]]
+    hints: ClassVar[Mapping[str, Knob]] = {}  # drawn for `aim` alone
+    own_breaks: ClassVar[Mapping[str, Break]] = {}
+
+    families: ClassVar[dict[str, "Spec"]] = {}  # one instance of each subclass
+
+    def __init_subclass__(cls) -> None:
+        Spec.families[cls.__name__] = cls()
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def assemble(self, settings: Settings) -> tuple[dict[str, TensorSpec], dict[str, Any]]:
+        """The inputs and parameters of a well-formed case, whatever the settings."""
+
+    @abstractmethod
+    def measure(self, case: Case) -> Settings:
+        """The inverse of `assemble`. For an ill-formed case, the nearest settings."""
+
+    @abstractmethod
+    def own_flaws(self, case: Case) -> Iterator[str]:
+        """The rules that the inputs and parameters break, by the names in `own_breaks`."""
+
+    @abstractmethod
+    def infer(self, case: Case) -> TensorSpec:
+        """The `dst` of a case whose inputs and parameters are well-formed."""
+
+    @abstractmethod
+    def reference(
+        self, case: Case, inputs: Mapping[str, Estimate], precision: Precision
+    ) -> dict[str, Estimate]:
+        """The outputs. Leading axes of length 1 need not match the case."""
+
+    def terms(self, case: Case) -> int:
+        """How many products make up one output."""
+        return 1
+
+    def aim(self, settings: Settings) -> Settings:
+        """Move freshly drawn settings to where faults live."""
+        return settings
+
+    def derive(self, case: Case, settings: Settings) -> Settings:
+        """Quantities that are no knobs, but in which the region of a fault may be simple."""
+        return {}
+
+    def promised(self, case: Case, backend: str) -> bool:
+        """Whether the support table of `acl_ops` covers this well-formed case."""
+        return self.lead(case).dtype in self.dtypes
+
+    def judges(self, dtype: str) -> bool:
+        """Whether the rules and the reference know this type."""
+        return dtype in FORMATS
+
+    def axes(self, case: Case) -> tuple[str, ...]:
+        """The names of the last axes of `dst`."""
+        return ("row", "column")
+
+    def may_use_winograd(self, case: Case) -> bool:
+        return False
+
+    # Everything below follows from the above.
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        return ("dst", *(name for name, role in self.inputs.items() if role is Role.STATE))
+
+    @cached_property
+    def breaks(self) -> dict[str, Break]:
+        shared: dict[str, Break] = {"dst shape": _resize_dst, "data types": _mix_types}
+        if "activation" in self.own_knobs:
+            shared["activation bounds"] = _cross_bounds
+        return shared | dict(self.own_breaks)
+
+    @cached_property
+    def knobs(self) -> dict[str, Knob]:
+        broken = dict.fromkeys(self.breaks, ILL_FORMED_SHARE / len(self.breaks))
+        padded = dict.fromkeys([*self.inputs, "dst"], 0.2 / (len(self.inputs) + 1))
+        return {
+            "op": Knob(self.ops, covered=False),
+            "broken": Knob({"none": 1 - ILL_FORMED_SHARE} | broken, covered=False),
+            "dtype": Knob(self.dtypes),
+            **self.own_knobs,
+            "fill": Knob(FILLS),
+            "padded": Knob({"none": 0.62} | padded | {"all": 0.18}),
+            "padding_style": Knob(dict.fromkeys(range(len(MEMORY_PADDINGS)), 1), covered=False),
+            "giant": Knob({0: 45, 29: 1, 30: 1, 31: 1, 32: 1, 40: 1}, covered=False),
+            "seed": Knob(dict.fromkeys(range(12), 1), covered=False),
+        }
+
+    @cached_property
+    def sizes(self) -> tuple[str, ...]:
+        return tuple(name for name, knob in self.own_knobs.items() if isinstance(knob, Size))
+
+    def lead(self, case: Case) -> TensorSpec:
+        """The first input, whose type the other tensors follow."""
+        return case.tensors[next(iter(self.inputs))]
+
+    def arithmetic(self, case: Case, precision: Precision) -> Arithmetic:
+        return Arithmetic(self.lead(case).dtype, precision, measure_subnormals=case.fill == "tiny")
+
+    def build(self, settings: Settings) -> Case:
+        tensors, params = self.assemble(settings)
+        case = Case(settings["op"], tensors, params, settings["fill"], settings["seed"], settings["giant"])
+        tensors["dst"] = self.infer(case)
+        if settings["broken"] != "none":
+            case = self.breaks.get(settings["broken"], _resize_dst)(case)
+        for name in case.tensors:
+            if settings["padded"] in (name, "all"):
+                case = case.with_tensor(name, padding=MEMORY_PADDINGS[settings["padding_style"]])
+        return case
+
+    def settings_of(self, case: Case) -> Settings:
+        padded = [name for name, tensor in case.tensors.items() if tensor.padding != NO_PADDING]
+        padding = case.tensors[padded[0]].padding if padded else MEMORY_PADDINGS[0]
+        settings = {
+            "op": case.op,
+            "broken": self.flaw(case) or "none",
+            "dtype": self.lead(case).dtype,
+            **self.measure(case),
+            "fill": case.fill,
+            "padded": "all" if len(padded) > 1 else next(iter(padded), "none"),
+            "padding_style": MEMORY_PADDINGS.index(padding) if padding in MEMORY_PADDINGS else -1,
+            "giant": case.giant,
+            "seed": case.seed,
+        }
+        if "activation" in self.own_knobs:
+            settings |= activations.activation_settings(case.params.get("activation"))
+        return settings
+
+    def features(self, case: Case) -> Settings:
+        """All that a region can speak of, in the order in which it prefers to."""
+        settings = self.settings_of(case)
+        features = {"broken": settings["broken"]} | self.derive(case, settings) | settings
+        features["integer_data"] = case.fill in INTEGER_FILLS
+        features["padded_memory"] = settings["padded"] != "none"
+        for name, tensor in case.tensors.items():
+            features[f"padded_{name}"] = tensor.padding != NO_PADDING
+        for name in self.inputs.keys() - case.tensors.keys():
+            features[f"padded_{name}"] = False
+        if "activation" in settings:
+            features["builtin"] = activations.builtin_of(case.params.get("activation"))
+        features["src_elements"] = self.lead(case).size
+        features["dst_elements"] = case.tensors["dst"].size if "dst" in case.tensors else 0
+        del features["seed"], features["padded"], features["padding_style"]
+        return features
+
+    def twin(self, case: Case) -> Case:
+        """The same case with its first sizes grown to about 2**giant elements, for `validate()` alone."""
+        settings, grown = self.settings_of(case), self.sizes[:2]
+        for i, name in enumerate(grown):
+            settings[name] = 2 ** ((case.giant + i) // len(grown))
+        return self.build(settings | {"giant": 0})
+
+    def flaw(self, case: Case) -> str | None:
+        """The first rule that the case breaks."""
+        return next(self.flaws(case), None)
+
+    def flaws(self, case: Case) -> Iterator[str]:
+        if any(tensor.size == 0 for tensor in case.tensors.values()):
+            yield "empty tensor"
+            return
+        if len({tensor.dtype for tensor in case.tensors.values()}) > 1:
+            yield "data types"
+        activation = case.params.get("activation", {})
+        if activation.get("function") == "lu_bounded_relu" and activation["b"] > activation["a"]:
+            yield "activation bounds"
+        own = list(self.own_flaws(case))
+        yield from own
+        if not own and not same_shape(case.tensors["dst"].shape, self.infer(case).shape):
+            yield "dst shape"
+
+    def work(self, case: Case) -> int:
+        """The cost of checking a case, in multiply-adds. An element costs about as much as 32."""
+        elements = sum(tensor.size for tensor in case.tensors.values())
+        return 32 * elements + (case.tensors["dst"].size * self.terms(case) if "dst" in case.tensors else 0)
+
+    def default_precision(self, case: Case) -> Precision:
+        """What is assumed of a target that states nothing."""
+        fast_math = case.params.get("fast_math", False)
+        return Precision(half_accumulator=fast_math, winograd=fast_math and case.op == "ConvolutionLayer")
+
+    def relevant(self, case: Case, precision: Precision) -> Precision:
+        """`precision` without the promises that make no difference to this case."""
+        uses_builtins = activations.builtin_of(case.params.get("activation")) != "none"
+        return Precision(
+            precision.builtins if uses_builtins else RELAXED,
+            precision.half_accumulator and self.lead(case).dtype == "F16",
+            precision.winograd and self.may_use_winograd(case),
+        )
+
+
+def dims(tensor: TensorSpec, rank: int) -> Shape:
+    """The last `rank` axes. As in ACL, absent ones read as 1."""
+    return ((1,) * rank + tensor.shape)[-rank:]
+
+
+def rank_of(tensor: TensorSpec) -> int:
+    return len(_significant(tensor.shape))
+
+
+def same_shape(first: Shape, second: Shape) -> bool:
+    return _significant(first) == _significant(second)
+
+
+def _significant(shape: Shape) -> Shape:
+    return shape[next((i for i, length in enumerate(shape) if length != 1), len(shape)) :]
+
+
+def resize(case: Case, name: str, axis: int) -> Case:
+    """One longer or, for some seeds, one shorter along an axis."""
+    shape = list(case.tensors[name].shape)
+    shape[axis] += -1 if shape[axis] > 1 and case.seed % 3 == 2 else 1
+    return case.with_tensor(name, shape=tuple(shape))
+
+
+def raise_rank(*names: str) -> Break:
+    def add_axis(case: Case) -> Case:
+        name = names[case.seed % len(names)]
+        return case.with_tensor(name, shape=(2, *case.tensors[name].shape))
+
+    return add_axis
+
+
+def wrong_bias(case: Case, length: int) -> Case:
+    biases = TensorSpec((length,), case.tensors["dst"].dtype)
+    case = replace(case, tensors=case.tensors | {"biases": biases})
+    return raise_rank("biases")(case) if case.seed % 4 == 3 else resize(case, "biases", 0)
+
+
+def _resize_dst(case: Case) -> Case:
+    return resize(case, "dst", case.seed % len(case.tensors["dst"].shape))
+
+
+def _mix_types(case: Case) -> Case:
+    first, *others = case.tensors
+    other_type = next(dtype for dtype in FORMATS if dtype != case.tensors[first].dtype)
+    return case.with_tensor(others[case.seed % len(others)], dtype=other_type)
+
+
+def _cross_bounds(case: Case) -> Case:
+    return case.with_params(activation={"function": "lu_bounded_relu", "a": -1.0, "b": 1.0})
