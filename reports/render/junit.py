@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from io import BytesIO
+from typing import Any
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
@@ -19,13 +20,13 @@ def render(report: Report) -> bytes:
         for device_id in finding.devices:
             for op in wording.operators(finding):
                 found[device_id][op].append(finding)
-    xml = JUnitXml(printable(report.title))
+    xml: Any = JUnitXml(printable(report.title))  # junitparser is only partly typed
     for device in report.devices:
-        xml.append(_device_suite(device, found[device.id]))
+        xml.add_testsuite(_device_suite(device, found[device.id]))
     if report.problems:
         suite = TestSuite("run")
         suite.add_testcase(_error("run", "complete", "the run is incomplete", "\n".join(report.problems)))
-        xml.append(suite)
+        xml.add_testsuite(suite)
     xml.update_statistics()
     xml.time = report.seconds
     output = BytesIO()
