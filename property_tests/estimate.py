@@ -131,7 +131,7 @@ class Arithmetic:
     ) -> Estimate:
         """Sums of at most `terms` products of `x` and `w`, plus `bias` as one more term or added after.
 
-        Where the bias is itself a sum that may be interleaved with this one, `bias_magnitude` is its Σ|terms|.
+        If the bias is itself a sum that may be interleaved with this one, `bias_magnitude` is its Σ|terms|.
         """
         x, w = self.read(x), self.read(w)
         x_size, w_size = np.abs(x.value), np.abs(w.value)

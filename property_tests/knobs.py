@@ -1,4 +1,4 @@
-"""Knobs: the independent choices that make up a case. Drawing, shrinking, regions and coverage all turn them."""
+"""Knobs: the independent choices that make a case. Drawing, shrinking, regions and coverage share them."""
 
 from bisect import bisect
 from collections.abc import Mapping

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Accuracy:
-    """A function's error is at most (`ulps` + `ulps_per_unit`·|x|) fp32 ULP of its result, plus `absolute`."""
+    """The error is at most (`ulps` + `ulps_per_unit`·|x|) fp32 ULP of its result, plus `absolute`."""
 
     ulps: float
     ulps_per_unit: float = 0.0

@@ -160,14 +160,10 @@ def _check_runs(target: Target, trial: Trial, precision: Precision) -> tuple[flo
     expected, (first_inputs, next_inputs) = trial.expected(precision), trial.steps
     rig = Rig(trial).configure(target)
     first = rig.run(first_inputs)
-    _same(
-        trial,
-        first,
-        rig.run({name: first_inputs[name] for name in first if name in first_inputs}),
-        expected[0],
-    )
     if rig.first_wrong(first, expected[0]):
         raise Violation(_diagnose(target, trial, first_inputs, first, expected[0]))
+    first_state = {name: first_inputs[name] for name in first if name in first_inputs}
+    _same(trial, first, rig.run(first_state), expected[0])
     later = rig.run(next_inputs)
     if name := rig.first_wrong(later, expected[1]):
         state = {name: first[name] for name in first if name in first_inputs}

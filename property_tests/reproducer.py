@@ -26,6 +26,11 @@ def export(target: Target, trial: Trial, symptom: str) -> dict[str, bytes]:
     """The files of the reproducer, by name."""
     if not hasattr(target, "export"):
         raise NotImplementedError("this target cannot export reproducers")
+    if trial.case.giant and symptom.startswith(
+        "validate()"
+    ):  # shrinking kept the twin, so the fault needs it
+        twin = trial.spec.twin(trial.case)
+        return target.export(twin, {}, Expectation(trial.spec.flaw(twin), symptom, []))
     rig, steps = Rig(trial), []
     if not trial.flaw:
         rig.load(trial.steps[0])

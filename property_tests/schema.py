@@ -78,9 +78,9 @@ def parse_case(data: Mapping[str, Any]) -> Case:
         raise CaseError(
             explain(error, [*_Case.model_fields, *_Tensor.model_fields, *_Data.model_fields])
         ) from None
-    op = _one_of("op", raw.op, SPECS)
+    op = one_of("op", raw.op, SPECS)
     spec = SPECS[op]
-    fill = _one_of("data.fill", raw.data.fill, FILLS)
+    fill = one_of("data.fill", raw.data.fill, FILLS)
     case = Case(
         op, _tensors(spec, raw.tensors), _params(spec, raw.params), fill, raw.data.seed, raw.data.giant
     )
@@ -105,7 +105,7 @@ def check_runnable(case: Case) -> None:
         raise CaseError(f"tensors: there is no reference for {case.op} in {dtype}; use F32 or F16")
 
 
-def _one_of(place: str, word: str, known: Iterable[str]) -> str:
+def one_of(place: str, word: str, known: Iterable[str]) -> str:
     for name in known:
         if name.lower() == word.strip().lower():
             return name
@@ -122,8 +122,8 @@ def _tensors(spec: Spec, raw: Mapping[str, _Tensor]) -> dict[str, TensorSpec]:
     return {
         name: TensorSpec(
             raw[name].shape,
-            _one_of(f"tensors.{name}.dtype", raw[name].dtype, STORAGE),
-            _one_of(f"tensors.{name}.layout", raw[name].layout, ("NCHW", "NHWC")),
+            one_of(f"tensors.{name}.dtype", raw[name].dtype, STORAGE),
+            one_of(f"tensors.{name}.layout", raw[name].layout, ("NCHW", "NHWC")),
             raw[name].padding,
         )
         for name in names
@@ -150,7 +150,7 @@ def _params(spec: Spec, raw: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, list) and max(map(abs, value)) > MAX_PARAMETER:
             raise CaseError(f"params.{name}: {value} is past the limit of {MAX_PARAMETER:,}")
     if activation := params.get("activation"):
-        function = _one_of("params.activation.function", activation["function"], FUNCTIONS)
+        function = one_of("params.activation.function", activation["function"], FUNCTIONS)
         params["activation"] = {"function": function, **FUNCTIONS[function].coefficients[0], **activation}
         params["activation"]["function"] = function
     return params

@@ -16,7 +16,7 @@ from property_tests.operators import SPECS
 from property_tests.spec import Spec
 
 CHOICE_BYTES = 61
-WORK_BUDGET = {"usual": 400_000, "long": 800_000, "bulk": 8_000_000}
+WORK_BUDGET = {"usual": 400_000, "long": 800_000, "layer": 2_000_000, "bulk": 8_000_000}
 SCALE = Knob({"usual": 86, "long": 12, "bulk": 2})
 LONG_SIZE = Knob(dict.fromkeys(LONG_SIZES, 4) | dict.fromkeys(VERY_LONG_SIZES, 4) | {PAST_16_BITS: 4})
 
@@ -56,8 +56,8 @@ def _keep_outputs_alive(settings: Settings) -> Settings:
         return settings | {"fill": "positive"}
     if activation in ("bounded_relu", "lu_bounded_relu") and fill in ("exact", "saturating", "positive"):
         return settings | {"coefficients": 2}
-    if activation in ("bounded_relu", "lu_bounded_relu", "tanh", "logistic") and fill == "positive":
-        return settings | {"fill": "uniform"}
+    if activation in ("tanh", "logistic") and fill in ("exact", "positive", "cancel"):
+        return settings | {"fill": ("uniform", "small")[settings["seed"] % 5 < 2]}
     return settings
 
 

@@ -18,6 +18,7 @@ from property_tests.spec import ActivationParams, Break, Spec, dims, raise_rank,
 
 PADS = ("pad_top", "pad_bottom", "pad_left", "pad_right")
 NHWC_ONLY = {"GEMMConv2d": "cpu", "IndirectConvolutionLayer": "cl"}  # no groups, no dilation, one back end
+LINE_KERNELS = ((1, 3), (3, 1), (1, 5), (5, 1), (1, 7), (7, 1))
 PATCH_ELEMENTS = 2**22  # gathered at a time
 
 
@@ -120,7 +121,10 @@ class Convolution(Spec):
     }
     hints: ClassVar = {
         # Libraries have fast paths for the layers that networks use, which independent draws rarely meet.
-        "style": Knob({"free": 66, "same": 8, "dense": 5, "3x3": 8, "pointwise": 6, "depthwise": 7}),
+        "style": Knob(
+            {"free": 60, "same": 7, "dense": 4, "3x3": 6, "pointwise": 6, "depthwise": 7, "layer": 10}
+        ),
+        "layer_kernel": Knob({(3, 3): 8, (5, 5): 2, (7, 7): 0.5} | dict.fromkeys(LINE_KERNELS, 0.5)),
         "beyond_method": flag(0.1),
     }
     own_breaks: ClassVar = {
@@ -137,16 +141,25 @@ class Convolution(Spec):
 
     def aim(self, settings: Settings) -> Settings:
         s, style = settings, settings["style"]
-        if style in ("3x3", "pointwise"):
-            s["kernel_y"] = s["kernel_x"] = 3 if style == "3x3" else 1
-        if style in ("dense", "3x3", "pointwise"):
+        typical = {"3x3": (3, 3), "pointwise": (1, 1), "layer": s["layer_kernel"]}
+        if style in typical:
+            s["kernel_y"], s["kernel_x"] = typical[style]
+        if style in (*typical, "dense"):
             s |= {"groups": 1, "dilation_y": 1, "dilation_x": 1}
-        if style == "dense" or (style in ("3x3", "pointwise") and s["seed"] % 4):
+        if style == "dense" or (style in typical and s["seed"] % 5):
             s |= {"stride_y": 1, "stride_x": 1}
         if style == "same":
             s |= {f"{name}_x": s[f"{name}_y"] for name in ("kernel", "stride", "dilation")}
-        if style == "same" or (style in ("3x3", "pointwise") and s["seed"] % 3):
-            s |= dict.fromkeys(PADS, s["dilation_y"] * (s["kernel_y"] - 1) // 2)
+        if style == "same" or (style in typical and s["seed"] % 7 < 4):
+            half_y, half_x = (s[f"dilation_{axis}"] * (s[f"kernel_{axis}"] - 1) // 2 for axis in "yx")
+            s |= dict(zip(PADS, (half_y, half_y, half_x, half_x), strict=True))
+        if style == "layer" and s["scale"] == "usual":  # with the channels that make a fast path worth taking
+            s |= {
+                "group_channels": 16 + s["group_channels"] % 24,
+                "group_filters": 8 + s["group_filters"] % 24,
+            }
+            s |= {"height": 3 + s["height"] % 10, "width": 3 + s["width"] % 10, "scale": "layer"}
+            s["batch"] = min(s["batch"], 2)
         if style == "depthwise":
             s |= {
                 "groups": min(s["group_channels"], 65),
@@ -308,7 +321,7 @@ def _is_dense(case: Case) -> bool:
 
 
 def _taps(case: Case, axis: int) -> np.ndarray:
-    """For each output and tap along an axis, the input that it reads; one past the end where that is padding."""
+    """For each output and tap along an axis, the input that it reads; one past the end for padding."""
     params, length = case.params, _nhwc(case, "src")[1 + axis]
     starts = np.arange(_output_length(case, axis)) * params["stride"][axis] - params["pad"][2 * axis]
     taps = starts[:, None] + np.arange(_nhwc(case, "weights")[1 + axis]) * params["dilation"][axis]

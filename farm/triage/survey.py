@@ -1,0 +1,158 @@
+"""Maps the region of a fault by varying cases that show it, and tells whether two regions are one fault."""
+
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from farm.triage.lab import Lab, Sample
+from property_tests.case import Case
+from property_tests.knobs import Settings, Size
+from property_tests.operators import SPECS, features_of
+from property_tests.regions import Region, learn
+
+ROUNDS = 5
+ROUND_SIZE = 70
+MAX_WORK = 2_000_000  # of a variation, unless the fault needs more
+MIN_GAP = 6  # samples, with fewer of which two regions count as touching
+
+
+class Survey:
+    """The samples of one symptom in one family of operators on one device. All of its faults share them."""
+
+    def __init__(self, lab: Lab, symptom: str, of_the_run: Sequence[Sample]) -> None:
+        self._lab, self._symptom = lab, symptom
+        self._samples: dict[Case, Sample | None] = {sample.case: sample for sample in of_the_run}
+        self._random = random.Random(0)
+        self._deadline = 0.0
+        self._max_work = MAX_WORK
+
+    def sample(self, case: Case) -> Sample | None:
+        if case not in self._samples:
+            self._samples[case] = self._lab.sample(case, self._symptom)
+        return self._samples[case]
+
+    def map(self, anchor: Sample, elsewhere: Sequence[Region], seconds: float) -> Region:
+        """The region around `anchor`. What happens in the regions of other faults says nothing of it."""
+        self._begin(seconds, [anchor])
+
+        def is_free(features: Settings) -> bool:
+            return not in_any(elsewhere, features)
+
+        self._try(self._one_at_a_time(anchor.case), is_free, 10 * ROUND_SIZE, share=0.4)
+        for _ in range(ROUNDS):
+            region = self._learn([anchor], elsewhere)
+            self._refine(region, anchor, elsewhere)
+        return self._learn([anchor], elsewhere)
+
+    def _refine(self, region: Region, anchor: Sample, elsewhere: Sequence[Region]) -> None:
+        """Cases inside test that the conditions suffice, and those just outside that each is needed."""
+        parents = [anchor, *(s for s in self._usable(elsewhere) if s.failed and s.features in region)]
+        for distance in (1, 0):
+            self._try(
+                self._offspring(parents, parents),
+                lambda f, distance=distance: region.violations(f) == distance and not in_any(elsewhere, f),  # type: ignore[misc]
+                ROUND_SIZE // 2,
+            )
+
+    def join(
+        self,
+        anchors: Sequence[Sample],
+        regions: tuple[Region, Region],
+        elsewhere: Sequence[Region],
+        seconds: float,
+    ) -> Region | None:
+        """One region for both, if the cases between them fail as well. Between two faults, cases pass."""
+        self._begin(seconds, anchors)
+        sides = [[s for s in self._usable(elsewhere) if s.failed and s.features in r] for r in regions]
+        if not all(sides):
+            return None
+        for attempt in range(3):
+            joint = self._learn(anchors, elsewhere)
+            if any(_share([s.features in joint for s in side]) < 0.8 for side in sides):
+                return None
+
+            def in_gap(features: Settings, joint: Region = joint) -> bool:
+                return features in joint and not in_any([*regions, *elsewhere], features)
+
+            gap = [s.failed for s in self._usable(elsewhere) if in_gap(s.features)]
+            if len(gap) >= 5 * MIN_GAP and _share(gap) < 0.1:
+                return None
+            if attempt < 2:
+                self._try(self._offspring(*sides), in_gap, ROUND_SIZE // 2)
+        inside = [s for s in self._usable(elsewhere) if s.features in joint]
+        before = _share([s.failed for s in inside if not in_gap(s.features)])
+        touching = len(gap) < MIN_GAP or _share(gap) >= 0.25 * before
+        return joint if touching and _share([s.failed for s in inside]) >= 0.7 * before else None
+
+    def _begin(self, seconds: float, anchors: Sequence[Sample]) -> None:
+        self._deadline = time.monotonic() + seconds
+        self._max_work = max(MAX_WORK, *(2 * SPECS[a.case.op].work(a.case) for a in anchors))
+        self._samples |= {anchor.case: anchor for anchor in anchors}
+
+    def _usable(self, elsewhere: Sequence[Region]) -> list[Sample]:
+        return [s for s in self._samples.values() if s and not (s.failed and in_any(elsewhere, s.features))]
+
+    def _learn(self, anchors: Sequence[Sample], elsewhere: Sequence[Region]) -> Region:
+        samples = [*anchors, *self._usable(elsewhere)]
+        return learn(
+            [s.features for s in samples], [s.failed for s in samples], [a.features for a in anchors]
+        )
+
+    def _try(
+        self, cases: Iterator[Case], wanted: Callable[[Settings], bool], count: int, share: float = 1
+    ) -> None:
+        deadline = time.monotonic() + share * (self._deadline - time.monotonic())
+        for case, _ in zip(cases, range(12 * count), strict=False):
+            if count == 0 or time.monotonic() > deadline:
+                return
+            if (
+                SPECS[case.op].work(case) <= self._max_work
+                and wanted(features_of(case))
+                and case not in self._samples
+            ):
+                self.sample(case)
+                count -= 1
+
+    def _one_at_a_time(self, case: Case) -> Iterator[Case]:
+        """Every knob's nearest values first, since time may run out."""
+        spec = SPECS[case.op]
+        settings, changes = spec.settings_of(case), []
+        for name, knob in spec.knobs.items():
+            values = [v for v in knob.values if not isinstance(knob, Size) or v <= 17 or v % 32 in (0, 1, 31)]
+            here = len(knob.ladder(settings[name])) - 1
+            values.sort(key=lambda value, knob=knob, here=here: abs(knob.values.index(value) - here))  # type: ignore[misc]
+            changes += [
+                (rank, name, value) for rank, value in enumerate(values) if self._may_turn(name, settings)
+            ]
+        return (
+            spec.build(settings | {name: value}) for _, name, value in sorted(changes, key=lambda c: c[0])
+        )
+
+    def _offspring(self, mothers: Sequence[Sample], fathers: Sequence[Sample]) -> Iterator[Case]:
+        """Knobs from either parent, and some drawn anew or nudged."""
+        rng = self._random
+        while True:
+            mother, father = rng.choice(mothers).case, rng.choice(fathers).case
+            spec = SPECS[mother.op]
+            settings, other = spec.settings_of(mother), spec.settings_of(father)
+            rate = rng.choice((0.08, 0.2, 0.45))
+            for name, knob in spec.knobs.items():
+                if rng.random() < 0.4:
+                    settings[name] = other[name]
+                if rng.random() < rate and self._may_turn(name, settings):
+                    nudge = isinstance(knob, Size) and settings[name] > 8 and rng.random() < 0.6
+                    nudged = round(settings[name] * rng.uniform(0.7, 1.3)) if nudge else None
+                    settings[name] = nudged or knob.pick(rng.randrange(256))
+            yield spec.build(settings)
+
+    def _may_turn(self, knob: str, settings: Settings) -> bool:
+        return knob != "broken" or settings["broken"] != "none" or self._symptom.startswith("validate()")
+
+
+def in_any(regions: Sequence[Region], features: Settings) -> bool:
+    """A region that depends on the method holds no case whose method is not known yet."""
+    return any(features in r and all(c.feature in features for c in r.conditions) for r in regions)
+
+
+def _share(flags: Sequence[bool]) -> float:
+    return sum(flags) / len(flags) if flags else 0.0

@@ -1,0 +1,102 @@
+"""All that the renderers show of one run, or of several merged."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from reports.findings import Finding, Standing
+
+COUNTS = ("pass", "rejected", "unsupported", "fail", "not_run")
+
+
+@dataclass
+class Coverage:
+    pairs_reached: int = 0  # pairs of parameter classes that met in a case which ran
+    pairs_possible: int = 0
+    unreached: list[str] = field(default_factory=list)  # single classes that never ran, as "dtype = F16"
+    methods: dict[str, int] = field(default_factory=dict)  # cases run by each
+    declined_share: float = 0.0  # of the well-formed cases
+
+
+@dataclass
+class DeviceReport:
+    id: str
+    backend: str
+    counts: dict[str, int]  # by COUNTS
+    by_op: dict[str, dict[str, int]]  # the same, without not_run
+    identity: dict[str, str]  # driver, code (a hash), model, library versions
+    emulated: bool = False
+    problem: str = ""  # why it is absent, lost or quarantined
+    coverage: Coverage = field(default_factory=Coverage)
+    probes: dict[str, Any] = field(default_factory=dict)  # name -> bool, text or ULP; None where unknown
+
+    @property
+    def checked_nothing(self) -> bool:
+        return not self.counts["pass"] + self.counts["fail"]
+
+
+@dataclass
+class ErrorStatistics:
+    """Errors in units of those of round-to-nearest in its worst healthy order: 1 or less is normal."""
+
+    device: str
+    op: str
+    method: str
+    dtype: str
+    aspect: str  # sums, denormals, or a built-in function
+    cases: int
+    rms: float  # the geometric mean over the cases
+    spread: float  # the standard deviation of its logarithm
+    worst: float
+    bias: float  # the mean error; negative is toward zero
+    flagged: bool = False
+
+
+@dataclass
+class TrendPoint:
+    started: str  # ISO 8601
+    cases: int
+    failures: int
+    findings: int  # other than drift
+    drifts: int
+    complete: bool
+
+
+@dataclass
+class Report:
+    title: str  # the suite or the case file
+    started: str  # ISO 8601
+    seconds: float
+    seed: int
+    cases: int
+    devices: list[DeviceReport]
+    findings: list[Finding]  # the worst first; fixed ones last
+    statistics: list[ErrorStatistics] = field(default_factory=list)
+    trend: list[TrendPoint] = field(default_factory=list)  # oldest first, ending with this run; or empty
+    problems: list[str] = field(default_factory=list)  # each makes the run incomplete
+
+    @property
+    def complete(self) -> bool:
+        return not self.problems
+
+    @property
+    def new_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.standing is Standing.NEW]
+
+    @property
+    def exit_status(self) -> int:
+        if self.new_findings:
+            return 1
+        return 0 if self.complete and not any(device.checked_nothing for device in self.devices) else 3
+
+    @property
+    def verdict(self) -> str:
+        if count := len(self.new_findings):
+            return f"{count} new finding{'s' * (count > 1)}" + (
+                "" if self.complete else ", and the run is incomplete"
+            )
+        if not self.complete:
+            return "No new findings, but the run is incomplete"
+        idle = sum(device.checked_nothing for device in self.devices)
+        return (
+            f"No new findings, but {idle} device{'s' * (idle > 1)} checked nothing" if idle else "Nothing new"
+        )
