@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError
+from ray.exceptions import ActorAlreadyExistsError, GetTimeoutError, ObjectLostError, RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from farm.cluster.line import Line
@@ -113,7 +113,7 @@ class Attendant:
         there = NodeAffinitySchedulingStrategy(node_id, soft=False)
         deadline = time.monotonic() + BUSY_SECONDS
         while time.monotonic() < deadline and not self._line.hung_up():
-            with contextlib.suppress(ray.exceptions.ActorAlreadyExistsError):
+            with contextlib.suppress(ActorAlreadyExistsError):
                 return BenchActor.options(name=device_id, scheduling_strategy=there).remote(device)
             time.sleep(0.1)
         raise ConnectionLost("it is busy with another run")
@@ -128,10 +128,8 @@ class Attendant:
 
 def _reason(error: Exception) -> str:
     cause = getattr(error, "cause", None) or error
-    if isinstance(cause, ray.exceptions.ObjectLostError):
+    if isinstance(cause, ObjectLostError):
         return "the batch was lost with the machine that held it"
-    if isinstance(cause, RayError) and not isinstance(cause, ray.exceptions.RuntimeEnvSetupError):
-        if not getattr(cause, "actor_init_failed", False):
-            return f"the worker died or cannot be reached ({type(cause).__name__})"
-    last_line = str(cause).strip().rpartition("\n")[2]
-    return f"{type(cause).__name__}: {last_line}"
+    if isinstance(cause, RayActorError) and not cause.actor_init_failed:
+        return "its worker died or cannot be reached"
+    return f"{type(cause).__name__}: {str(cause).strip()[-300:]}"

@@ -37,15 +37,17 @@ class NodeProcess:
             with theirs, (self._folder / "log").open("wb") as log:
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-m", __name__],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=log,
                     stderr=log,
                     env=prepare_home(self._folder, settings.role),
                     cwd=self._folder,
                     start_new_session=True,
                 )
-        except BaseException:
+        except BaseException as error:
             shutil.rmtree(self._folder)
+            if isinstance(error, OSError):
+                raise UsageError(f"Ray did not start in {self._folder.parent}: {error.strerror}") from None
             raise
 
     def await_start(self) -> None:

@@ -1,9 +1,11 @@
+# mypy: disable-error-code="attr-defined"
 """Which devices the fleet has now. Each worker leaves its list with the head, under its node's id."""
 
 import pickle
 from collections.abc import Sequence
 from typing import Any
 
+from ray import NodeID
 from ray.core.generated import gcs_pb2
 
 from farm.errors import UsageError
@@ -23,15 +25,20 @@ class Roster:
         alive = self._head.get_all_node_info(ANSWER_SECONDS, state_filter=gcs_pb2.GcsNodeInfo.ALIVE)
         return sorted(alive.values(), key=lambda node: node.start_time_ms)
 
+    def lists(self, node_id: str) -> bool:
+        return all(self._head.check_alive([NodeID.from_hex(node_id)], ANSWER_SECONDS))
+
     def head_ip(self) -> str | None:
         return next((node.node_manager_address for node in self.nodes() if node.is_head_node), None)
 
     def devices_of(self, node: Any) -> Sequence[Device]:
         node_id = node.node_id.hex()
         if node_id not in self._lists:
-            if stored := self._head.internal_kv_get(node_id.encode(), NAMESPACE, timeout=ANSWER_SECONDS):
-                self._lists[node_id] = pickle.loads(stored)
-        return self._lists.get(node_id, ())
+            stored = self._head.internal_kv_get(node_id.encode(), NAMESPACE, timeout=ANSWER_SECONDS)
+            if not stored:  # not yet, or it is no worker
+                return ()
+            self._lists[node_id] = pickle.loads(stored)
+        return self._lists[node_id]
 
     def advertise(self, node_id: str, ip: str, devices: Sequence[Device]) -> None:
         ids = {device.id for device in devices}
