@@ -70,8 +70,14 @@ def reproduce(target, case, folder, flaw=None):
     for name, content in files.items():
         (folder / name).write_bytes(content)
     alone = (
-        "import runpy, sys; sys.modules.update(dict.fromkeys(['acl_ops', 'farm', 'property_tests', 'reports']));"
+        "import runpy, sys;"
+        "sys.modules.update(dict.fromkeys(['acl_ops', 'farm', 'property_tests', 'reports']));"
         "runpy.run_path('repro.py', run_name='__main__')"
     )
     command = ["sh", "run.sh"] if "run.sh" in files else [sys.executable, "-c", alone]
     return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def farm(*arguments, env=None):
+    command = [Path(sys.executable).with_name("farm"), *map(str, arguments)]
+    return subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

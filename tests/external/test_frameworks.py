@@ -24,11 +24,23 @@ def target(request):
     return factory(request.param)()
 
 
+def check_without_onednn(target, trial):
+    """PyTorch has a real fault there, which docs/targets.md describes. A fault of ours would stay."""
+    mkldnn = pytest.importorskip("torch").backends.mkldnn
+    mkldnn.enabled = False
+    try:
+        return check(target, trial)
+    finally:
+        mkldnn.enabled = True
+
+
 def test_every_well_formed_case_passes_and_every_other_is_refused(target):
     for drawn in draw(SUITES["all"], seed=1, count=300):
         trial = Trial.of(drawn)
         usual = Verdict.UNSUPPORTED if drawn.op == "WeightsReshape" else Verdict.PASS
         outcome = check(target, trial)
+        if outcome.fault and "PyTorch" in target.identity()["driver"]:
+            outcome = check_without_onednn(target, trial)
         assert outcome.verdict is (Verdict.REJECTED if trial.flaw else usual), (drawn, outcome)
 
 
