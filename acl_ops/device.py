@@ -6,8 +6,8 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -18,10 +18,19 @@ from acl_ops.kernels import Kernel
 BACKENDS = ("cpu", "cl", "gles")
 MAX_INDEX = 2**31 - 2**20  # kernels index with 32 bits, and round sizes up to whole tiles and groups
 
-compile_log = logging.getLogger("acl_ops.compile")  # told just before a kernel is compiled or loaded
-
 Launch = Callable[[], None]
 T = TypeVar("T")
+
+
+@contextmanager
+def compiling(what: str) -> Iterator[None]:
+    """Tells the logger `acl_ops.compile` when a compilation starts and ends, so it can be timed apart."""
+    log = logging.getLogger("acl_ops.compile")
+    log.info("compiling %s", what, extra={"finished": False})
+    try:
+        yield
+    finally:
+        log.info("compiled %s", what, extra={"finished": True})
 
 
 class DeviceNotFoundError(RuntimeError):

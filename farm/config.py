@@ -33,7 +33,9 @@ class DeviceEntry(Model):
 
 
 class Config(Model):
-    host: str | None = Field(None, pattern=NAME)  # the first part of device ids; the default is the host name
+    host: str | None = Field(
+        default=None, pattern=NAME
+    )  # the first part of device ids; the default is the host name
     discover: bool = True
     expect: tuple[str, ...] = ()  # patterns; the run is incomplete if one matches no device
     device: tuple[DeviceEntry, ...] = ()

@@ -76,7 +76,7 @@ def target_devices(host: str, targets: Sequence[str]) -> list[Device]:
             )
         factory = factory or _installed(name, "--target")
         paths = [str(Path(p).resolve()) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
-        launch = Launch(cwd=str(Path.cwd()), env={"PYTHONPATH": os.pathsep.join(paths)})
+        launch = Launch(cwd=str(Path.cwd()), paths=tuple(paths))
         try:
             with Sandbox(launch) as sandbox:
                 sandbox.call(session.look_up, factory)

@@ -21,7 +21,7 @@ FILLS = {
     "tiny": 5,  # a quarter of the values subnormal
 }
 INTEGER_FILLS = ("exact", "sparse")
-_EXPONENTS = {
+_EXPONENTS: dict[str, dict[str, tuple[int, ...]]] = {
     "saturating": {"F32": (3, 5, 7, 8), "F16": (3, 5, 7, 8)},
     "small": {"F32": (-6, -10, -14, -60), "F16": (-4, -6, -8)},
     "large": {"F32": (12, 20, 60, 100), "F16": (11, 14)},

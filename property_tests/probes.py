@@ -63,10 +63,8 @@ def _carriers(rows: int, terms: int, dtype: str, activation: str) -> Iterator[Ca
     sizes = {"batch": rows, "group_channels": terms, "inputs": terms}
     for op, spec in SPECS.items():
         if "weights" in spec.inputs and "activation" in spec.knobs:
-            plainest = {name: knob.values[0] for name, knob in spec.knobs.items()}
             for layout in ("NHWC", "NCHW"):
-                chosen = {"op": op, "dtype": dtype, "layout": layout, "activation": activation}
-                yield spec.build(plainest | sizes | chosen)
+                yield spec.simplest(op=op, dtype=dtype, layout=layout, activation=activation, **sizes)
 
 
 def _dots(target: Target, x: np.ndarray, w: np.ndarray, dtype: str, activation: str) -> np.ndarray:

@@ -25,7 +25,7 @@ _MODULI = (
     | dict.fromkeys((5, 7, 12, 14), 0.85)
 )
 MIN_EXCLUDED = 3  # passing cases that a condition must account for, or it may be chance
-MAX_CONDITIONS = 8
+MAX_CONDITIONS = 6
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class _Tensor(Model):
 class _Data(Model):
     fill: str = "uniform"
     seed: Count = 0
-    giant: int = Field(0, ge=0, le=48)
+    giant: int = Field(default=0, ge=0, le=48)
 
 
 class _Case(Model):

@@ -123,6 +123,7 @@ class Spec(ABC):
         broken = dict.fromkeys(self.breaks, ILL_FORMED_SHARE / len(self.breaks))
         padded = dict.fromkeys([*self.inputs, "dst"], 0.2 / (len(self.inputs) + 1))
         return {
+            "giant": Knob({0: 45, 29: 1, 30: 1, 31: 1, 32: 1, 40: 1}, covered=False),
             "op": Knob(self.ops, covered=False),
             "broken": Knob({"none": 1 - ILL_FORMED_SHARE} | broken, covered=False),
             "dtype": Knob(self.dtypes),
@@ -130,7 +131,6 @@ class Spec(ABC):
             "fill": Knob(FILLS),
             "padded": Knob({"none": 0.62} | padded | {"all": 0.18}),
             "padding_style": Knob(dict.fromkeys(range(len(MEMORY_PADDINGS)), 1), covered=False),
-            "giant": Knob({0: 45, 29: 1, 30: 1, 31: 1, 32: 1, 40: 1}, covered=False),
             "seed": Knob(dict.fromkeys(range(12), 1), covered=False),
         }
 
@@ -156,6 +156,9 @@ class Spec(ABC):
                 case = case.with_tensor(name, padding=MEMORY_PADDINGS[settings["padding_style"]])
         return case
 
+    def simplest(self, **settings: Any) -> Case:
+        return self.build({name: knob.values[0] for name, knob in self.knobs.items()} | settings)
+
     def settings_of(self, case: Case) -> Settings:
         padded = [name for name, tensor in case.tensors.items() if tensor.padding != NO_PADDING]
         padding = case.tensors[padded[0]].padding if padded else MEMORY_PADDINGS[0]
@@ -180,10 +183,11 @@ class Spec(ABC):
         features = {"broken": settings["broken"]} | self.derive(case, settings) | settings
         features["integer_data"] = case.fill in INTEGER_FILLS
         features["padded_memory"] = settings["padded"] != "none"
-        for name, tensor in case.tensors.items():
-            features[f"padded_{name}"] = tensor.padding != NO_PADDING
-        for name in self.inputs.keys() - case.tensors.keys():
-            features[f"padded_{name}"] = False
+        for name in (*self.inputs, "dst"):
+            top, right, bottom, left = case.tensors[name].padding if name in case.tensors else NO_PADDING
+            features[f"padded_{name}"] = any((top, right, bottom, left))
+            features[f"gap_between_rows_of_{name}"] = any((left, right))
+            features[f"gap_between_planes_of_{name}"] = any((top, bottom))
         if "activation" in settings:
             features["builtin"] = activations.builtin_of(case.params.get("activation"))
         features["src_elements"] = self.lead(case).size

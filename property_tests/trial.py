@@ -93,7 +93,7 @@ class Trial:
         return expectations
 
 
-def _pack(estimate: Estimate, kind: type, measured: bool) -> Expected:
+def _pack(estimate: Estimate, kind: type[np.floating], measured: bool) -> Expected:
     low, high = estimate.low.astype(kind, order="C"), estimate.high.astype(kind, order="C")
     low[np.isnan(high)] = np.nan
     per_sigma = None

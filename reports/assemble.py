@@ -12,7 +12,7 @@ from property_tests.outcome import Kind
 from reports import coverage
 from reports.baseline import Baseline
 from reports.device_ids import matches
-from reports.drift import find_drift
+from reports.drift import discount_faults, find_drift
 from reports.findings import Finding, Standing
 from reports.grouping import group_roughly
 from reports.model import COUNTS, DeviceReport, ErrorStatistics, Report
@@ -47,8 +47,10 @@ def assemble(
     devices = [_device_report(device, facts[device], table, cases, legend) for device in table.results]
 
     past = [ErrorStatistics(**row) for store in stores for row in store.note("past statistics", [])]
+    faults = reduce(_merge, map(_findings, stores))
+    discount_faults(table, faults)
     drifts, statistics = find_drift(table, devices, past)
-    findings = reduce(_merge, map(_findings, stores)) + drifts
+    findings = faults + drifts
     if baseline is None and (
         stored := next(filter(None, (store.note("baseline") for store in stores)), None)
     ):

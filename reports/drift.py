@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from property_tests.fills import INTEGER_FILLS
 from property_tests.operators import SPECS
-from property_tests.outcome import Kind
+from property_tests.outcome import UNSTEADY, WRONG_VALUES, Kind
 from reports import blame, significance
 from reports.findings import Drift, Finding
 from reports.model import DeviceReport, ErrorStatistics
@@ -57,6 +59,20 @@ def find_drift(
     return findings, [group.statistics for group in groups if group.statistics]
 
 
+def discount_faults(table: Table, faults: Sequence[Finding]) -> None:
+    """A fault in logic can stay inside wide bounds and pass. Those errors are the fault's, and no drift."""
+    in_logic = [f for f in faults if f.case.fill in INTEGER_FILLS and f.symptom in (WRONG_VALUES, UNSTEADY)]
+    for device, results in table.results.items():
+        own = [fault for fault in in_logic if device in fault.devices]
+        for i in np.flatnonzero(results.rows["rms"] > significance.LEVELS[-1][0]) if own else ():
+            case, method = (
+                replace(table.case(results.case[i]), fill="exact"),
+                table.methods[results.rows["method"][i]],
+            )
+            if any(fault.covers(fault.symptom, case, method) for fault in own):
+                results.rows["rms"][i] = -1
+
+
 def _key(s: ErrorStatistics) -> tuple[str, ...]:
     return s.device, s.op, s.method, s.dtype, s.aspect
 
@@ -74,15 +90,14 @@ def _groups(table: Table, device: str) -> Iterator[Group]:
         )
         members = np.flatnonzero(keys == key)
         rms, bias = rows["rms"][members], rows["bias"][members]
-        figures = (
-            np.exp(logs(rms).mean()),
-            logs(rms).std(),
-            min(rms.max(), 1e30),
-            np.clip(bias, -1e30, 1e30).mean(),
-        )
-        statistics = ErrorStatistics(
-            device, op, method, dtype, aspect, len(members), *(float(f"{x:.4g}") for x in figures)
-        )  # type: ignore[arg-type]
+        figures = {
+            "rms": np.exp(logs(rms).mean()),
+            "spread": logs(rms).std(),
+            "worst": min(rms.max(), 1e30),
+            "bias": np.clip(bias, -1e30, 1e30).mean(),
+        }
+        rounded: dict[str, Any] = {name: float(f"{figure:.4g}") for name, figure in figures.items()}
+        statistics = ErrorStatistics(device, op, method, dtype, aspect, len(members), **rounded)
         yield Group(device, dtype, aspect, case[members], rms, bias, statistics)
         pools[dtype, aspect].append(members)
     for (dtype, aspect), parts in pools.items():

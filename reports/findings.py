@@ -108,7 +108,7 @@ class Finding:
     def from_dict(data: dict[str, Any]) -> "Finding":
         if not data["id"].isalnum():  # it becomes a file name
             raise ValueError(f"{data['id']!r} is no finding id")
-        parsed = {
+        parsed: dict[str, Any] = {
             "kind": Kind(data["kind"]),
             "standing": Standing(data["standing"]),
             "case": Case.from_trusted(data["case"]),

@@ -23,7 +23,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from acl_ops.cpu.kernels.lowlevel import OPTIONS
-from acl_ops.device import compile_log
+from acl_ops.device import compiling
 
 PACKAGE = Path(__file__).parents[1]
 SOURCES = ("cpu/**/*.py", "activation.py", "kernels.py", "tensor_info.py")
@@ -45,10 +45,9 @@ def fingerprint() -> str:
 
 def compile_kernel(name: str, function: Callable[..., None], example: tuple[Any, ...]) -> Callable[..., None]:
     """The kernel for arguments typed like `example`. It runs without the GIL."""
-    compile_log.info("cpu: %s", name)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     path = cache / "acl_ops" / "cpu" / fingerprint() / name
-    with global_compiler_lock:
+    with compiling(f"cpu: {name}"), global_compiler_lock:
         try:
             stored = pickle.loads(path.read_bytes())
         except (OSError, EOFError, pickle.UnpicklingError):

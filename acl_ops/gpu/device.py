@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from acl_ops.activation import IDENTITY, ActivationFunction, ActivationInfo
-from acl_ops.device import Device, Launch, Limits, Region, compile_log, slug
+from acl_ops.device import Device, Launch, Limits, Region, compiling, slug
 from acl_ops.hardware import Hardware, identify_mali
 from acl_ops.kernels import Contraction, Elementwise, Gather, Indirection, Kernel, Operation
 from acl_ops.tensor_info import MAX_RANK, Shape, ceil_div, round_up, with_rank
@@ -166,7 +166,6 @@ class GpuDevice(Device):
     def _program(self, job: Job, argument_count: int) -> Program:
         key = job.source, job.constants, self.limits.group_size
         if key not in self._programs:
-            compile_log.info("%s: %s %s", self.backend, job.source, dict(job.constants))
             macros: dict[str, object] = {**ActivationFunction.__members__, **Operation.__members__}
             macros |= {"SEGMENT": SEGMENT, "TILE_ROWS": self.tile_rows, "ARGUMENT_COUNT": argument_count}
             macros |= dict(job.constants) | _argument_macros(
@@ -174,7 +173,9 @@ class GpuDevice(Device):
             )
             files = (self.prelude, SOURCES / "common.h", SOURCES / f"{job.source}.h")
             lines = [f"#define {name} {value}" for name, value in macros.items()]
-            self._programs[key] = self.compile("\n".join(lines + [file.read_text("ascii") for file in files]))
+            source = "\n".join(lines + [file.read_text("ascii") for file in files])
+            with compiling(f"{self.backend}: {job.source} {dict(job.constants)}"):
+                self._programs[key] = self.compile(source)
         return self._programs[key]
 
 

@@ -16,7 +16,7 @@ from reports.store import VERDICTS, Failure, Store
 
 STEP_SECONDS = 20.0  # for each of shrinking, mapping and shortening a history
 RUN_SAMPLES = 1200  # of the run's own results, which inform a region for free
-ATTEMPTS = 3
+PASSING = (Verdict.PASS, Verdict.REJECTED)
 
 
 class Inquiry:
@@ -27,6 +27,7 @@ class Inquiry:
         self._store, self._labs, self._findings = store, labs, findings
         self.open = failures  # not yet explained
         self._symptom, self._spec = failures[0].fault.symptom, SPECS[store.case(failures[0].number).op]
+        self._fatal = failures[0].fault.kind in (Kind.CRASH, Kind.TIMEOUT)  # each try costs a sandbox
         self._surveys: dict[str, Survey] = {}
         self._anchors: dict[str, list[Sample]] = {}  # by finding
         self._tried: set[tuple[str, int]] = set()
@@ -59,11 +60,14 @@ class Inquiry:
 
     def _alone(self, lab: Lab, case: Case) -> Outcome:
         """A case that passes needs no new sandbox to prove it; one that fails does."""
-        fatal = self.open[0].fault.kind in (Kind.CRASH, Kind.TIMEOUT)
-        if not fatal and (outcome := lab.provoke(case, self._symptom, ATTEMPTS)).symptom != self._symptom:
+        attempts = 3 if self._fatal else 2 * MAX_REPEATS
+        if (
+            not self._fatal
+            and (outcome := lab.provoke(case, self._symptom, attempts)).symptom != self._symptom
+        ):
             return outcome
         lab.restart()
-        return lab.provoke(case, self._symptom, ATTEMPTS)
+        return lab.provoke(case, self._symptom, attempts)
 
     def _kin(self, device: str) -> list[Finding]:
         return [f for f in self._findings if SPECS[f.case.op] is self._spec and device in f.devices]
@@ -94,24 +98,21 @@ class Inquiry:
                 for f in self._store.failures()
                 if f.device == device and f.fault.symptom == self._symptom
             }
-            informative = [Verdict.PASS] + [Verdict.REJECTED] * self._symptom.startswith(
-                ("validate()", "configure()")
-            )
             samples = []
             for number, row in enumerate(results[:RUN_SAMPLES]):
                 case = self._store.case(number)
-                if SPECS[case.op] is self._spec and (
-                    number in failed or VERDICTS[row["verdict"]] in informative
-                ):
+                if SPECS[case.op] is self._spec and (number in failed or VERDICTS[row["verdict"]] in PASSING):
                     samples.append(Sample(case, features_of(case, labels[row["method"]]), number in failed))
             self._surveys[device] = Survey(self._labs[device], self._symptom, samples)
         return self._surveys[device]
 
     def _investigate(self, lab: Lab, case: Case, outcome: Outcome, seconds: float) -> Finding:
         assert outcome.fault
-        fatal = outcome.fault.kind in (Kind.CRASH, Kind.TIMEOUT)
-        lab.hurried = outcome.fault.kind is Kind.TIMEOUT
-        flaky = lab.calibrate(case, self._symptom, 2 if fatal else MAX_REPEATS) or self._symptom == UNSTEADY
+        if outcome.fault.kind is Kind.TIMEOUT:
+            lab.hurry(self._spec.simplest(op=case.op))
+        flaky = (
+            lab.calibrate(case, self._symptom, 2 if self._fatal else MAX_REPEATS) or self._symptom == UNSTEADY
+        )
         survey, others = self._survey(lab.device), self._mapped(lab.device)
         known = [region for _, region in others]
 
@@ -170,7 +171,7 @@ class Inquiry:
                 outcome = lab.provoke(finding.case, self._symptom, attempts)
                 if outcome.symptom == self._symptom:
                     finding.devices = sorted([*finding.devices, device])
-                elif outcome.verdict in (Verdict.PASS, Verdict.REJECTED):
+                elif outcome.verdict in PASSING:
                     finding.passing.append(device)
 
     def _elusive(self, failure: Failure, seconds: float) -> Finding:

@@ -1,6 +1,7 @@
 """Experiments on one device: does this case show the symptom?"""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,7 +27,7 @@ class Sample:
 class Lab:
     def __init__(self, device: str, bench: RemoteBench, timeout: float) -> None:
         self.device, self._bench, self._timeout = device, bench, timeout
-        self._slowest = 0.0
+        self._slowest = self._first_case = 0.0
         self.broken = False  # whether the last call lost the device
         self.repeats = 1  # how often a case must pass to count as passing
         self.hurried = (
@@ -38,11 +39,19 @@ class Lab:
         self._bench.open(fresh=True)
         self.broken = False
 
+    def hurry(self, quick_case: Case) -> None:
+        """From now on, give up on a case early. A new sandbox's first case shows how early is safe."""
+        self.restart()
+        began = time.monotonic()
+        passed = self.run(quick_case).fault is None
+        self._first_case = time.monotonic() - began if passed else 0.0
+        self.hurried = True
+
     def run(self, case: Case) -> Outcome:
         return self._run(pack_trial(case))
 
     def _run(self, trial: bytes) -> Outcome:
-        quick = QUICK_TIMEOUT + SLOWEST_FACTOR * self._slowest
+        quick = QUICK_TIMEOUT + 2 * self._first_case + SLOWEST_FACTOR * self._slowest
         self.broken = True
         result = self._bench.run([trial], min(self._timeout, quick) if self.hurried else self._timeout)[0]
         self.broken = False

@@ -8,11 +8,13 @@ from farm.triage.lab import Lab, Sample
 from property_tests.case import Case
 from property_tests.knobs import Settings, Size
 from property_tests.operators import SPECS, features_of
-from property_tests.regions import Region, learn
+from property_tests.outcome import WRONG_VALUES
+from property_tests.regions import Condition, Region, learn
 
 ROUNDS = 5
 ROUND_SIZE = 70
 MAX_WORK = 2_000_000  # of a variation, unless the fault needs more
+CODE_PATH = ("op", "method", "dtype", "layout", "builtin")
 MIN_GAP = 6  # samples, with fewer of which two regions count as touching
 
 
@@ -22,9 +24,11 @@ class Survey:
     def __init__(self, lab: Lab, symptom: str, of_the_run: Sequence[Sample]) -> None:
         self._lab, self._symptom = lab, symptom
         self._samples: dict[Case, Sample | None] = {sample.case: sample for sample in of_the_run}
+        self._tried_once = set(self._samples)  # too few times for a flaky fault
         self._random = random.Random(0)
         self._deadline = 0.0
         self._max_work = MAX_WORK
+        self._rule: str | None = None  # the broken rule, or "none", of the cases that bear on this fault
 
     def sample(self, case: Case) -> Sample | None:
         if case not in self._samples:
@@ -63,6 +67,12 @@ class Survey:
     ) -> Region | None:
         """One region for both, if the cases between them fail as well. Between two faults, cases pass."""
         self._begin(seconds, anchors)
+        if self._rule and any(anchor.features["broken"] != self._rule for anchor in anchors):
+            return None
+        if self._rule not in (None, "none"):
+            return self._learn(anchors, elsewhere)
+        if not any(anchor.features["integer_data"] for anchor in anchors):
+            return self._join_by_code_path(anchors, regions, elsewhere)
         sides = [[s for s in self._usable(elsewhere) if s.failed and s.features in r] for r in regions]
         if not all(sides):
             return None
@@ -84,19 +94,58 @@ class Survey:
         touching = len(gap) < MIN_GAP or _share(gap) >= 0.25 * before
         return joint if touching and _share([s.failed for s in inside]) >= 0.7 * before else None
 
+    def _join_by_code_path(
+        self, anchors: Sequence[Sample], regions: tuple[Region, Region], elsewhere: Sequence[Region]
+    ) -> Region | None:
+        """A fault that exact data does not show depends on the values, so cases pass all over its region.
+
+        Two such are one unless each needs a type, method or built-in that the other does without.
+        """
+        needs = [_code_path(r, a.features) for r, a in zip(regions, (anchors[0], anchors[-1]), strict=True)]
+        shared = [[c for c in need if all(c.holds(a.features[c.feature]) for a in anchors)] for need in needs]
+        if all(len(kept) < len(need) for kept, need in zip(shared, needs, strict=True)):
+            return None
+        common = [condition for condition in shared[0] if condition in shared[1]]
+        return Region(tuple(dict.fromkeys([*common, *self._learn(anchors, elsewhere).conditions])))
+
     def _begin(self, seconds: float, anchors: Sequence[Sample]) -> None:
         self._deadline = time.monotonic() + seconds
         self._max_work = max(MAX_WORK, *(2 * SPECS[a.case.op].work(a.case) for a in anchors))
         self._samples |= {anchor.case: anchor for anchor in anchors}
+        # Each rule that goes unchecked is a fault of its own, unless none is checked at all.
+        rule = anchors[0].features["broken"]
+        some_refused = any(
+            s and not s.failed and s.features["broken"] != "none" for s in self._samples.values()
+        )
+        self._rule = rule if rule == "none" or some_refused else None
 
     def _usable(self, elsewhere: Sequence[Region]) -> list[Sample]:
-        return [s for s in self._samples.values() if s and not (s.failed and in_any(elsewhere, s.features))]
+        def tells(sample: Sample) -> bool:
+            if self._rule not in (None, sample.features["broken"]):
+                return False
+            if sample.failed:
+                return not in_any(elsewhere, sample.features)
+            if self._lab.repeats > 1 and sample.case in self._tried_once:
+                return False
+            return (
+                sample.case.fill != "tiny" or self._symptom != WRONG_VALUES
+            )  # its bounds admit nearly anything
+
+        return [sample for sample in self._samples.values() if sample and tells(sample)]
 
     def _learn(self, anchors: Sequence[Sample], elsewhere: Sequence[Region]) -> Region:
         samples = [*anchors, *self._usable(elsewhere)]
-        return learn(
+        region = learn(
             [s.features for s in samples], [s.failed for s in samples], [a.features for a in anchors]
         )
+        conditions = list(region.conditions)
+        if self._rule not in (None, "none"):
+            conditions.insert(0, Condition("broken", "=", self._rule))
+        # What exact data has never shown must not take the blame for a failure on exact data.
+        on_exact_data = any(anchor.features["integer_data"] for anchor in anchors)
+        if not on_exact_data and not any(c.feature == "fill" and c.relation == "=" for c in conditions):
+            conditions.append(Condition("integer_data", "=", False))
+        return Region(tuple(dict.fromkeys(conditions)))
 
     def _try(
         self, cases: Iterator[Case], wanted: Callable[[Settings], bool], count: int, share: float = 1
@@ -121,9 +170,7 @@ class Survey:
             values = [v for v in knob.values if not isinstance(knob, Size) or v <= 17 or v % 32 in (0, 1, 31)]
             here = len(knob.ladder(settings[name])) - 1
             values.sort(key=lambda value, knob=knob, here=here: abs(knob.values.index(value) - here))  # type: ignore[misc]
-            changes += [
-                (rank, name, value) for rank, value in enumerate(values) if self._may_turn(name, settings)
-            ]
+            changes += [(rank, name, value) for rank, value in enumerate(values) if self._may_turn(name)]
         return (
             spec.build(settings | {name: value}) for _, name, value in sorted(changes, key=lambda c: c[0])
         )
@@ -139,14 +186,21 @@ class Survey:
             for name, knob in spec.knobs.items():
                 if rng.random() < 0.4:
                     settings[name] = other[name]
-                if rng.random() < rate and self._may_turn(name, settings):
+                if rng.random() < rate and self._may_turn(name):
                     nudge = isinstance(knob, Size) and settings[name] > 8 and rng.random() < 0.6
                     nudged = round(settings[name] * rng.uniform(0.7, 1.3)) if nudge else None
                     settings[name] = nudged or knob.pick(rng.randrange(256))
             yield spec.build(settings)
 
-    def _may_turn(self, knob: str, settings: Settings) -> bool:
-        return knob != "broken" or settings["broken"] != "none" or self._symptom.startswith("validate()")
+    def _may_turn(self, knob: str) -> bool:
+        return knob != "broken" or self._rule is None
+
+
+def _code_path(region: Region, anchor: Settings) -> list[Condition]:
+    """The region's conditions that choose which code runs."""
+    features = {c.feature for c in region.conditions if c.relation == "="}
+    features |= {"builtin"} if "activation" in features else set()
+    return [Condition(name, "=", anchor[name]) for name in CODE_PATH if name in features]
 
 
 def in_any(regions: Sequence[Region], features: Settings) -> bool:

@@ -18,7 +18,7 @@ def tell(tag: str, value: Any = None) -> None:
 
 class _CompileNotice(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell("compiling")
+        tell("compiled" if getattr(record, "finished", False) else "compiling")
 
 
 def serve() -> None:

@@ -20,6 +20,7 @@ class Launch:
     python: str | None = None  # the default is that of the host
     env: dict[str, str] = field(default_factory=dict)
     cwd: str | None = None
+    paths: tuple[str, ...] = ()  # searched after our own packages, where a PYTHONPATH in `env` comes before
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from farm.workers.sources import PACKAGES, package_folder
 T = TypeVar("T")
 
 START_SECONDS = 300.0  # for opening a device, and for each compilation, neither of which is a case's time
+LAZY_COMPILE_FACTOR = 3  # drivers leave some of a compilation to the first launch
 LOG_TAIL = 2000
 
 
@@ -45,7 +46,12 @@ class Sandbox:
     def __init__(self, launch: Launch) -> None:
         self.notes: dict[str, Any] = {}  # what the child has told during the current call
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        paths = (str(import_folder()), launch.env.get("PYTHONPATH"), os.environ.get("PYTHONPATH"))
+        paths = (
+            launch.env.get("PYTHONPATH"),
+            str(import_folder()),
+            *launch.paths,
+            os.environ.get("PYTHONPATH"),
+        )
         env = os.environ | launch.env | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         command = [*launch.launcher, launch.python or sys.executable, "-P", "-m", "farm.workers.child"]
         (their_in, our_out), (our_in, their_out), (lifeline, held) = os.pipe(), os.pipe(), os.pipe()
@@ -79,7 +85,7 @@ class Sandbox:
         logged = os.fstat(self._log.fileno()).st_size
         try:
             self._requests.send((function, arguments))
-            deadline = time.monotonic() + timeout
+            deadline, compile_began, grace = time.monotonic() + timeout, time.monotonic(), 0.0
             while self._readable.poll(min(max(0, deadline - time.monotonic()) * 1000, 2**31 - 1)):
                 tag, value = self._replies.recv()
                 if tag == "result":
@@ -88,7 +94,11 @@ class Sandbox:
                     raise SandboxError(value)
                 self.notes[tag] = value
                 if tag == "compiling":
-                    deadline = time.monotonic() + timeout + START_SECONDS
+                    compile_began = time.monotonic()
+                    deadline = compile_began + timeout + START_SECONDS
+                elif tag == "compiled":
+                    grace += LAZY_COMPILE_FACTOR * (time.monotonic() - compile_began)
+                    deadline = time.monotonic() + timeout + grace
             cause = "timeout"
         except (EOFError, OSError):
             cause = self._cause_of_death()

@@ -55,7 +55,7 @@ def open_target(device: Device) -> dict[str, str]:
     global _device, _target
     _device, _target = device, create_target(device)
     host = {"machine": platform.machine(), "python": platform.python_version(), "numpy": np.__version__}
-    stated = getattr(_target, "identity", dict)()
+    stated: dict[object, object] = getattr(_target, "identity", dict)()
     return {"driver": "unknown", **host, **{str(k): str(v) for k, v in stated.items()}, "code": code_hash()}
 
 
