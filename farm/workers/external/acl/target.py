@@ -21,6 +21,11 @@ from property_tests.reproducer import Expectation
 
 ADAPTER = Path(__file__).with_name("adapter.cpp")
 DEFAULT_ROOT = "build/acl"
+NAMED_METHODS = {
+    "GEMMConvolutionLayer": "gemm",
+    "GEMMConv2d": "gemm_conv2d",
+    "IndirectConvolutionLayer": "indirect",
+}
 
 # ACL documents no accuracy, so this is read from its source. vlogq_f32 is a polynomial that lies within
 # 1e-5 of log on [1, 2), and SOFT_RELU returns x above 12, which is log(1 + e^-12) = 6.2e-6 short.
@@ -55,7 +60,7 @@ class AclTarget:
         return Status.ok()
 
     def method(self, case: Case) -> str:
-        return self._ask("validate", case)
+        return NAMED_METHODS.get(case.op) or self._ask("validate", case)
 
     def configure(self, case: Case, tensors: Mapping[str, np.ndarray]) -> Callable[[], None]:
         self.validate(case).raise_if_error()
