@@ -50,3 +50,4 @@ class Precision:
     builtins: Builtins = RELAXED
     half_accumulator: bool = False  # F16 operators may sum in F16
     winograd: bool = False  # a convolution may go through Winograd's transforms
+    fft: bool = False  # or through Fourier transforms

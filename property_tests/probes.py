@@ -128,7 +128,10 @@ def _input_bits(dots: Dots) -> int:
 
 def _ulps(dots: Dots, builtin: str) -> float | None:
     activation, points = BUILTIN_PROBES[builtin]
-    x = points.astype(np.float32).astype(np.float64)
+    fractions, exponents = np.frexp(points)
+    x = np.ldexp(
+        np.round(fractions * 256) / 256, exponents
+    )  # so short that no narrowing of inputs shows here
     given = activation_params({"activation": activation, "coefficients": 0})["activation"]
     true = FUNCTIONS[activation].formula(x, given.get("a", 0), given.get("b", 0))
     worst = np.max(np.abs(dots(x[:, None], [1], "F32", activation) - true) / FORMATS["F32"].ulp(true))

@@ -237,6 +237,7 @@ class Spec(ABC):
             precision.builtins if uses_builtins else RELAXED,
             precision.half_accumulator and self.lead(case).dtype == "F16",
             precision.winograd and self.may_use_winograd(case),
+            precision.fft,
         )
 
 

@@ -77,7 +77,7 @@ class Trial:
 
     def _work_out(self, precision: Precision) -> Expectations:
         case, spec = self.case, self.spec
-        measured = aspect_of(case) is not None and not precision.winograd
+        measured = aspect_of(case) is not None and not (precision.winograd or precision.fft)
         current: dict[str, Estimate] = {}
         expectations = []
         for step in self.steps:

@@ -30,6 +30,7 @@ class Group:
     statistics: ErrorStatistics | None  # None for the pool of all operators
 
 
+FAR_WORSE = 30
 Flag = tuple[Group, Signal]
 
 
@@ -119,16 +120,20 @@ def _log_totals(table: Table, devices: Sequence[str]) -> tuple[np.ndarray, np.nd
 
 
 def _by_cause(flags: Sequence[Flag], devices: Mapping[str, DeviceReport]) -> dict[str, list[Flag]]:
-    """Bad sums show through every activation. Only a probe can then blame something else as well."""
-    sums = {group.device: _symptom(group, signal) for group, signal in flags if group.aspect == "sums"}
+    """Bad sums show through every activation. Something else is blamed as well only if it is far worse."""
+    worst_sums = sorted(
+        (flag for flag in flags if flag[0].aspect == "sums"), key=lambda flag: flag[1].cases.sum()
+    )
+    sums = {group.device: (_symptom(group, signal), signal.size) for group, signal in worst_sums}
     related = defaultdict(list)
     for group, signal in flags:
         if group.statistics:
             group.statistics.flagged = True
+        symptom, size = sums.get(group.device, ("", 0))
         own_cause = blame.cause(group.aspect, group.dtype, devices[group.device].probes)
         if group.aspect == "sums":
-            related[sums[group.device]].append((group, signal))
-        elif own_cause or group.device not in sums:
+            related[symptom].append((group, signal))
+        elif not symptom or (own_cause and signal.size > FAR_WORSE * size):
             related[_symptom(group, signal)].append((group, signal))
     return related
 

@@ -51,6 +51,21 @@ def triage(
             turns.append(inquiry)
     for finding, before in zip(known, inside, strict=True):
         finding.spread = finding.failures - before >= max(SPREAD_FAILURES, SPREAD_SHARE * finding.failures)
-    return findings + group_roughly(
-        store, (failure for inquiry in inquiries for failure in inquiry.open), findings
-    )
+    rest = group_roughly(store, (failure for inquiry in inquiries for failure in inquiry.open), findings)
+    return _across_families(findings) + rest
+
+
+def _across_families(findings: list[Finding]) -> list[Finding]:
+    """Operators share their activations, so a fault that needs one is the same fault in each family."""
+    kept = []
+    by_activation: dict[tuple[str, ...], Finding] = {}
+    for finding in findings:
+        conditions = finding.region.to_list() if finding.region else []
+        needed = [text for text in conditions if text.startswith(("activation = ", "broken = activation"))]
+        key = (finding.symptom, *finding.devices, *needed)
+        first = by_activation.setdefault(key, finding) if needed else finding
+        if SPECS[first.case.op] is SPECS[finding.case.op]:
+            kept.append(finding)
+        else:
+            first.ops, first.failures = sorted({*first.ops, *finding.ops}), first.failures + finding.failures
+    return kept

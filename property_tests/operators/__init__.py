@@ -20,4 +20,4 @@ SUITES = {
 
 def features_of(case: Case, method: str | None = None) -> Settings:
     """What regions speak of. The method is known only once a device has seen the case."""
-    return SPECS[case.op].features(case) | ({} if method is None else {"method": method})
+    return SPECS[case.op].features(case) | ({} if method is None else {"method": method or "unknown"})

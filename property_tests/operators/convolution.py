@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from property_tests import winograd
+from property_tests import transforms
 from property_tests.activations import activate, activation_knobs, activation_params
 from property_tests.case import Case, Shape, TensorSpec
-from property_tests.estimate import Arithmetic, Estimate
+from property_tests.estimate import Estimate
 from property_tests.fills import Role
 from property_tests.knobs import Knob, Settings, Size, flag
 from property_tests.precision import Precision
@@ -291,7 +291,9 @@ class Convolution(Spec):
     def may_use_winograd(self, case: Case) -> bool:
         _, kernel_y, kernel_x, _ = _nhwc(case, "weights")
         return (
-            _is_dense(case) and case.params["stride"] == [1, 1] and winograd.applies_to((kernel_y, kernel_x))
+            _is_dense(case)
+            and case.params["stride"] == [1, 1]
+            and transforms.winograd_applies_to((kernel_y, kernel_x))
         )
 
     def reference(
@@ -307,7 +309,7 @@ class Convolution(Spec):
 
         src, weights = as_nhwc("src"), as_nhwc("weights")
         biases = inputs["biases"].moved(np.ravel) if "biases" in inputs else None
-        extra = _winograd_error(arithmetic, src.value, weights.value) if precision.winograd else 0.0
+        extra = transforms.method_error(arithmetic, src.value, weights.value, case.params["pad"])
         total = arithmetic.contract(partial(_correlate, case), src, weights, self.terms(case), biases, extra)
         return {
             "dst": activate(arithmetic, total, case.params.get("activation")).moved(
@@ -349,12 +351,3 @@ def _correlate(case: Case, src: np.ndarray, weights: np.ndarray) -> np.ndarray:
         sums = patches.reshape(stack, groups, batch * len(y), -1) @ matrices
         result[:, :, start : start + step] = np.moveaxis(sums.reshape(stack, groups, batch, len(y), -1), 1, 3)
     return result.reshape(stack, batch, len(rows), len(columns), filters)
-
-
-def _winograd_error(arithmetic: Arithmetic, src: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A tile mixes neighbouring pixels, so each channel counts with its largest value."""
-    gains = winograd.tap_gains((weights.shape[1], weights.shape[2]))
-    peaks = np.abs(src).max(axis=(1, 2)) + arithmetic.stored.tiny / arithmetic.working.epsilon
-    magnitude = peaks @ np.einsum("oyxc,yx->co", np.abs(weights), gains)
-    error = arithmetic.gamma(weights.shape[3] + winograd.TRANSFORM_ROUNDINGS) * magnitude
-    return np.where(magnitude > arithmetic.working.largest, np.nan, error)[:, None, None, :]
