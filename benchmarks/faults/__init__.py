@@ -1,0 +1,1 @@
+"""How many planted faults the farm finds, beside two other methods. See docs/detection.md."""

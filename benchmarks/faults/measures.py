@@ -1,0 +1,169 @@
+"""The measurements. Each yields a JSON value for each fault, or pair of faults, that it is given."""
+
+import functools
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.faults import acl_method, exam, plain_hypothesis
+from benchmarks.faults.planting import Fault, plant
+from benchmarks.faults.runs import TIMEOUT, Cases, full_run, report_of
+from farm.feed import draw_batch, pack_trials
+from farm.workers.bench import Bench
+from farm.workers.device import Device
+from property_tests.operators import SUITES
+from property_tests.outcome import Outcome
+from reports.store import BATCH
+
+CALIBRATION = 500  # cases that are timed
+PAPER = 50  # questions
+
+# Each pair shares an operator and a back end, and both faults give wrong values.
+PAIRS = (
+    ("third-leftover-channel", "even-kernel-right-border"),
+    ("tile-straddles-images", "padding-beyond-kernel"),
+    ("lone-last-row", "row-padding-ignored"),
+    ("third-leftover-channel", "tile-count-mod-8"),
+    ("dilation-y-for-x", "grouped-activation-dropped"),
+    ("pointwise-ignores-stride", "weights-taken-as-dense"),
+    ("overhanging-window", "f16-fast-math-padding"),
+    ("rnn-add-tail", "f16-gate-overflows"),
+)
+
+Results = Iterator[tuple[str, Any]]
+
+
+@dataclass(frozen=True)
+class Setup:
+    work: Path
+    seeds: tuple[int, ...]
+    cases: int
+    acl_shapes: Path | None
+
+    def device(self, *faults: Fault) -> Device:
+        return plant(self.work, faults[0].device, faults)
+
+
+def farm(setup: Setup, faults: Sequence[Fault]) -> Results:
+    """For each seed: the number of the first case that fails, or the drift found, or None."""
+    for fault in faults:
+        device, found = setup.device(fault), []
+        with closing(Bench(device)) as bench:
+            for seed in setup.seeds:
+                cases = Cases(fault.suite, seed, setup.cases)
+                if bench.open(fresh=fault.remembers)["code"] == _unplanted_code(setup, fault.device):
+                    raise SystemExit(f"{fault.name}: the device runs the unplanted library")
+                outcomes = list(itertools.takewhile(lambda o: not o.fault, cases.outcomes(bench)))
+                failed = len(outcomes) < setup.cases
+                found.append(len(outcomes) + 1 if failed else _drift(setup, cases, device, bench, outcomes))
+        yield fault.name, found
+
+
+@functools.cache
+def _unplanted_code(setup: Setup, backend: str) -> str:
+    with closing(Bench(plant(setup.work, backend))) as bench:
+        return bench.open()["code"]
+
+
+@functools.cache
+def _unplanted(setup: Setup, backend: str, cases: Cases) -> tuple[list[Outcome], dict[str, Any]]:
+    with closing(Bench(plant(setup.work, backend))) as bench:
+        probes = bench.probe(TIMEOUT)
+        return list(cases.outcomes(bench)), probes
+
+
+def _drift(setup: Setup, cases: Cases, device: Device, bench: Bench, outcomes: list[Outcome]) -> str | None:
+    peer, (peer_outcomes, peer_probes) = "bench/peer/unplanted", _unplanted(setup, device.backend, cases)
+    probes = {device.id: bench.probe(TIMEOUT), peer: peer_probes}
+    report = report_of(cases, {device.id: outcomes, peer: peer_outcomes}, probes)
+    return next((finding.message for finding in report.findings if finding.devices == [device.id]), None)
+
+
+def control(setup: Setup, faults: Sequence[Fault]) -> Results:
+    """Failures of the unplanted library. Unless there are none, a first failure proves nothing."""
+    for suite, backend in sorted({(fault.suite, fault.device) for fault in faults}):
+        runs = (_unplanted(setup, backend, Cases(suite, seed, setup.cases))[0] for seed in setup.seeds)
+        yield f"{suite} on {backend}", [[o.fault.message for o in run if o.fault] for run in runs]
+
+
+def triage(setup: Setup, faults: Sequence[Fault]) -> Results:
+    for fault in faults:
+        yield fault.name, _findings(setup, fault)
+
+
+def pairs(setup: Setup, faults: Sequence[Fault]) -> Results:
+    by_name = {fault.name: fault for fault in faults}
+    for pair in PAIRS:
+        if by_name.keys() >= set(pair):
+            yield " + ".join(pair), _findings(setup, *map(by_name.__getitem__, pair))
+
+
+def _findings(setup: Setup, *faults: Fault) -> list[str]:
+    """On the first seed. The drift of llvmpipe's own built-ins is no work of the fault."""
+    cases = Cases(faults[0].suite, setup.seeds[0], setup.cases)
+    outcomes, probes = _unplanted(setup, faults[0].device, cases)
+    native = {finding.id for finding in report_of(cases, {"a/b/c": outcomes}, {"a/b/c": probes}).findings}
+    report = full_run(cases, setup.device(*faults))
+    return [f"{f.kind} ({f.failures}): {f.summary}" for f in report.findings if f.id not in native]
+
+
+def acl(setup: Setup, faults: Sequence[Fault]) -> Results:
+    assert setup.acl_shapes
+    for (suite, backend), group in _by_device(faults):
+        papers = acl_method.papers(setup.acl_shapes, suite, backend)
+        kept, dropped = exam.without_false_alarms(plant(setup.work, backend), papers)
+        yield f"({suite} on {backend})", {"false alarms": dropped}
+        for fault in group:
+            yield fault.name, exam.finds(setup.device(fault), kept)
+
+
+def hypothesis(setup: Setup, faults: Sequence[Fault]) -> Results:
+    """For each seed, whether it is found in the CPU time that the farm's cases take."""
+    groups = _by_device(faults)
+    examples = {key: _affordable_examples(setup, *key) for key, _ in groups}
+    found: dict[str, list[bool]] = {fault.name: [] for fault in faults}
+    for seed in setup.seeds:
+        for (suite, backend), group in groups:
+            most = max(count for (other, _), count in examples.items() if other == suite)
+            drawn = plain_hypothesis.paper(suite, seed, most)[: examples[suite, backend]]
+            papers = (drawn[start : start + PAPER] for start in range(0, len(drawn), PAPER))
+            kept, dropped = exam.without_false_alarms(plant(setup.work, backend), papers)
+            yield f"({suite} on {backend}, seed {seed})", {"examples": len(drawn), "false alarms": dropped}
+            for fault in group:
+                found[fault.name].append(exam.finds(setup.device(fault), kept))
+                yield fault.name, found[fault.name]
+
+
+def _by_device(faults: Sequence[Fault]) -> list[tuple[tuple[str, str], list[Fault]]]:
+    keys = sorted({(fault.suite, fault.device) for fault in faults})
+    return [(key, [fault for fault in faults if (fault.suite, fault.device) == key]) for key in keys]
+
+
+def _affordable_examples(setup: Setup, suite: str, backend: str) -> int:
+    """Both sides pay for drawing, references and checking, and neither for compiling."""
+    device = plant(setup.work, backend)
+    with closing(Bench(device)) as bench:
+        list(Cases(suite, 0, CALIBRATION).outcomes(bench))
+        began = _cpu_seconds()
+        for number in range(CALIBRATION // BATCH):
+            for trial in pack_trials(draw_batch(list(SUITES[suite]), 0, number).packed, BATCH):
+                bench.run([trial], TIMEOUT)
+        farm_seconds = _cpu_seconds() - began
+    plain_hypothesis.paper.cache_clear()
+    began = time.process_time()
+    paper = plain_hypothesis.paper(suite, 0, CALIBRATION)
+    plain_seconds = time.process_time() - began + exam.seconds_to_mark(device, paper)
+    return round(setup.cases * farm_seconds / plain_seconds)
+
+
+def _cpu_seconds() -> float:
+    return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+
+
+MEASURES = {measure.__name__: measure for measure in (control, farm, triage, pairs, acl, hypothesis)}

@@ -1,0 +1,63 @@
+"""The results, as the Markdown of docs/detection.md."""
+
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import Any
+
+from benchmarks.faults.planting import Fault
+
+
+def tables(corpus: Sequence[Fault], results: dict[str, dict[str, Any]]) -> str:
+    farm, acl, plain = results["farm"], results["acl"], results["hypothesis"]
+
+    def totals(title: str, faults: Sequence[Fault]) -> list[object]:
+        def on_seeds(found: dict[str, Any]) -> str:
+            every, some = (sum(how(found.get(f.name, [False])) for f in faults) for how in (all, any))
+            return f"{every} ({some})" if found else "-"
+
+        by_acl = sum(acl.get(fault.name, False) for fault in faults) if acl else "-"
+        return [title, len(faults), on_seeds(farm), by_acl, on_seeds(plain)]
+
+    def details(fault: Fault) -> list[object]:
+        name = fault.name
+        return [
+            f"`{name}`{'*' * fault.in_kernel}",
+            fault.trigger,
+            _first_failures(farm[name]) if name in farm else "-",
+            len(results["triage"][name]) if name in results["triage"] else "-",
+            {True: "yes", False: "no", None: "-"}[acl.get(name)],
+            f"{sum(plain[name])}/{len(plain[name])}" if name in plain else "-",
+        ]
+
+    kinds = sorted({fault.kind for fault in corpus})
+    summary = [totals(kind, [fault for fault in corpus if fault.kind == kind]) for kind in kinds]
+    pairs = [[pair, len(findings)] for pair, findings in results["pairs"].items()]
+    false_failures = sum(len(run) for runs in results["control"].values() for run in runs)
+    return "\n\n".join(
+        [
+            _table(
+                ["Kind", "Faults", "Farm", "ACL's method", "Plain hypothesis"],
+                [*summary, totals("all", corpus)],
+            ),
+            _table(["Fault", "Trigger", "First failure", "Findings", "ACL", "Plain"], map(details, corpus)),
+            _table(["Pair", "Findings"], pairs),
+            f"Failures of the unplanted library: {false_failures if results['control'] else 'not measured'}",
+        ]
+    )
+
+
+def _first_failures(found: list[int | str | None]) -> str:
+    """The median and the latest, of the seeds that had one."""
+    numbers = [number for number in found if isinstance(number, int)]
+    drifts, misses = sum(isinstance(each, str) for each in found), found.count(None)
+    parts = (
+        f"{median(numbers):.0f}, {max(numbers)}" if numbers else "",
+        f"drift on {drifts}" * bool(drifts),
+        f"**missed on {misses}**" * bool(misses),
+    )
+    return "; ".join(filter(None, parts))
+
+
+def _table(headings: list[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = (headings, ["---"] * len(headings), *rows)
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
