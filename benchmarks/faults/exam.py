@@ -2,7 +2,8 @@
 
 import pickle
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,13 +129,18 @@ def seconds_to_mark(device: Device, paper: Paper) -> float:
         return [_sit(sandbox, device, pickle.dumps(paper))[1] for _ in range(2)][-1]
 
 
-def finds(device: Device, papers: Iterable[bytes]) -> bool:
-    """A wrong result, an exception, a crash and a hang all count."""
-    with Sandbox(device.launch) as sandbox:
-        try:
-            return any(_sit(sandbox, device, packed)[0] for packed in papers)
-        except SandboxError:
-            return True
+def finds(device: Device, runs: Iterable[list[bytes]], *, fresh: bool = False) -> Iterator[bool]:
+    """For each run of papers. A wrong result, an exception, a crash and a hang all count."""
+    with ExitStack() as stack:
+        sandbox = None
+        for papers in runs:
+            if fresh or not sandbox or sandbox.closed:
+                sandbox = stack.enter_context(Sandbox(device.launch))
+                _sit(sandbox, device, pickle.dumps([]))  # a device that will not open is no finding
+            try:
+                yield any(_sit(sandbox, device, packed)[0] for packed in papers)
+            except SandboxError:
+                yield True
 
 
 def make_case(op: str, dtype: str, layout: str, shapes: dict[str, Any], seed: int = 0, **params: Any) -> Case:

@@ -1,7 +1,6 @@
 """The measurements. Each yields a JSON value for each fault, or pair of faults, that it is given."""
 
 import functools
-import itertools
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -23,6 +22,8 @@ from reports.store import BATCH
 
 CALIBRATION = 500  # cases that are timed
 PAPER = 50  # questions
+SHORT_RUN = 1000  # cases
+UNPLANTED = "bench/peer/unplanted"
 
 # Each pair shares an operator and a back end, and both faults give wrong values.
 PAIRS = (
@@ -59,9 +60,7 @@ def farm(setup: Setup, faults: Sequence[Fault]) -> Results:
                 cases = Cases(fault.suite, seed, setup.cases)
                 if bench.open(fresh=fault.remembers)["code"] == _unplanted_code(setup, fault.device):
                     raise SystemExit(f"{fault.name}: the device runs the unplanted library")
-                outcomes = list(itertools.takewhile(lambda o: not o.fault, cases.outcomes(bench)))
-                failed = len(outcomes) < setup.cases
-                found.append(len(outcomes) + 1 if failed else _drift(setup, cases, device, bench, outcomes))
+                found.append(_first_sign(setup, cases, device, bench))
         yield fault.name, found
 
 
@@ -78,11 +77,16 @@ def _unplanted(setup: Setup, backend: str, cases: Cases) -> tuple[list[Outcome],
         return list(cases.outcomes(bench)), probes
 
 
-def _drift(setup: Setup, cases: Cases, device: Device, bench: Bench, outcomes: list[Outcome]) -> str | None:
-    peer, (peer_outcomes, peer_probes) = "bench/peer/unplanted", _unplanted(setup, device.backend, cases)
-    probes = {device.id: bench.probe(TIMEOUT), peer: peer_probes}
-    report = report_of(cases, {device.id: outcomes, peer: peer_outcomes}, probes)
-    return next((finding.message for finding in report.findings if finding.devices == [device.id]), None)
+def _first_sign(setup: Setup, cases: Cases, device: Device, bench: Bench) -> dict[str, Any] | None:
+    outcomes: list[Outcome] = []
+    for outcome in cases.outcomes(bench):
+        outcomes.append(outcome)
+        if outcome.fault:
+            return {"case": len(outcomes), "symptom": outcome.symptom}
+    peer_outcomes, peer_probes = _unplanted(setup, device.backend, cases)
+    probes = {device.id: bench.probe(TIMEOUT), UNPLANTED: peer_probes}
+    report = report_of(cases, {device.id: outcomes, UNPLANTED: peer_outcomes}, probes)
+    return next(({"drift": f.message} for f in report.findings if f.devices == [device.id]), None)
 
 
 def control(setup: Setup, faults: Sequence[Fault]) -> Results:
@@ -105,12 +109,17 @@ def pairs(setup: Setup, faults: Sequence[Fault]) -> Results:
 
 
 def _findings(setup: Setup, *faults: Fault) -> list[str]:
-    """On the first seed. The drift of llvmpipe's own built-ins is no work of the fault."""
-    cases = Cases(faults[0].suite, setup.seeds[0], setup.cases)
-    outcomes, probes = _unplanted(setup, faults[0].device, cases)
-    native = {finding.id for finding in report_of(cases, {"a/b/c": outcomes}, {"a/b/c": probes}).findings}
-    report = full_run(cases, setup.device(*faults))
-    return [f"{f.kind} ({f.failures}): {f.summary}" for f in report.findings if f.id not in native]
+    """On the first seed, in a short run unless that finds too few. Native drift is left out."""
+    for count in (SHORT_RUN, setup.cases):
+        cases = Cases(faults[0].suite, setup.seeds[0], count)
+        findings = full_run(cases, setup.device(*faults)).findings
+        if any(finding.drift for finding in findings):
+            outcomes, probes = _unplanted(setup, faults[0].device, cases)
+            native = {f.id for f in report_of(cases, {UNPLANTED: outcomes}, {UNPLANTED: probes}).findings}
+            findings = [finding for finding in findings if finding.id not in native]
+        if len(findings) >= len(faults):
+            break
+    return [f"{finding.kind} ({finding.failures} of {count}): {finding.summary}" for finding in findings]
 
 
 def acl(setup: Setup, faults: Sequence[Fault]) -> Results:
@@ -120,24 +129,22 @@ def acl(setup: Setup, faults: Sequence[Fault]) -> Results:
         kept, dropped = exam.without_false_alarms(plant(setup.work, backend), papers)
         yield f"({suite} on {backend})", {"false alarms": dropped}
         for fault in group:
-            yield fault.name, exam.finds(setup.device(fault), kept)
+            yield fault.name, all(exam.finds(setup.device(fault), [kept]))
 
 
 def hypothesis(setup: Setup, faults: Sequence[Fault]) -> Results:
     """For each seed, whether it is found in the CPU time that the farm's cases take."""
-    groups = _by_device(faults)
-    examples = {key: _affordable_examples(setup, *key) for key, _ in groups}
-    found: dict[str, list[bool]] = {fault.name: [] for fault in faults}
-    for seed in setup.seeds:
-        for (suite, backend), group in groups:
-            most = max(count for (other, _), count in examples.items() if other == suite)
-            drawn = plain_hypothesis.paper(suite, seed, most)[: examples[suite, backend]]
+    for (suite, backend), group in _by_device(faults):
+        examples, runs, false_alarms = _affordable_examples(setup, suite, backend), [], 0
+        for seed in setup.seeds:
+            drawn = plain_hypothesis.paper(suite, seed, examples)
             papers = (drawn[start : start + PAPER] for start in range(0, len(drawn), PAPER))
             kept, dropped = exam.without_false_alarms(plant(setup.work, backend), papers)
-            yield f"({suite} on {backend}, seed {seed})", {"examples": len(drawn), "false alarms": dropped}
-            for fault in group:
-                found[fault.name].append(exam.finds(setup.device(fault), kept))
-                yield fault.name, found[fault.name]
+            runs.append(kept)
+            false_alarms += dropped
+        yield f"({suite} on {backend})", {"examples a seed": examples, "false alarms": false_alarms}
+        for fault in group:
+            yield fault.name, list(exam.finds(setup.device(fault), runs, fresh=fault.remembers))
 
 
 def _by_device(faults: Sequence[Fault]) -> list[tuple[tuple[str, str], list[Fault]]]:
@@ -155,7 +162,6 @@ def _affordable_examples(setup: Setup, suite: str, backend: str) -> int:
             for trial in pack_trials(draw_batch(list(SUITES[suite]), 0, number).packed, BATCH):
                 bench.run([trial], TIMEOUT)
         farm_seconds = _cpu_seconds() - began
-    plain_hypothesis.paper.cache_clear()
     began = time.process_time()
     paper = plain_hypothesis.paper(suite, 0, CALIBRATION)
     plain_seconds = time.process_time() - began + exam.seconds_to_mark(device, paper)

@@ -1,7 +1,5 @@
 """The property test that a careful engineer writes in an afternoon: valid cases, and `allclose`."""
 
-import functools
-
 import hypothesis
 from hypothesis import strategies as st
 
@@ -56,7 +54,6 @@ def rnn_steps(draw: st.DrawFn) -> Case:
     return make_case("RNNLayer", draw(dtypes), "NCHW", shapes, draw(seeds), activation=draw(activations))
 
 
-@functools.lru_cache(1)
 def paper(suite: str, seed: int, examples: int) -> Paper:
     drawn: Paper = []
 

@@ -4,6 +4,7 @@ import functools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,9 +57,15 @@ def _batch(suite: str, seed: int, number: int) -> CaseBatch:
     return draw_batch(list(SUITES[suite]), seed, number)
 
 
-def report_of(cases: Cases, outcomes: Mapping[str, Sequence[Outcome]], probes: Mapping[str, Any]) -> Report:
+def report_of(
+    cases: Cases,
+    outcomes: Mapping[str, Sequence[Outcome]],
+    probes: Mapping[str, Any],
+    earlier: Report | None = None,
+) -> Report:
     """With drift, and without triage. Both mappings are by device id."""
     with cases.store() as (_, store):
+        store.set_note("past statistics", [asdict(row) for row in earlier.statistics] if earlier else [])
         for device, results in outcomes.items():
             store.update_device(device, probes=probes[device])
             store.add_results(device, 0, {}, [(outcome, age) for age, outcome in enumerate(results)])

@@ -46,10 +46,10 @@ def tables(corpus: Sequence[Fault], results: dict[str, dict[str, Any]]) -> str:
     )
 
 
-def _first_failures(found: list[int | str | None]) -> str:
+def _first_failures(found: list[dict[str, Any] | None]) -> str:
     """The median and the latest, of the seeds that had one."""
-    numbers = [number for number in found if isinstance(number, int)]
-    drifts, misses = sum(isinstance(each, str) for each in found), found.count(None)
+    numbers = [sign["case"] for sign in found if sign and "case" in sign]
+    drifts, misses = sum("drift" in sign for sign in found if sign), found.count(None)
     parts = (
         f"{median(numbers):.0f}, {max(numbers)}" if numbers else "",
         f"drift on {drifts}" * bool(drifts),
