@@ -28,6 +28,7 @@ VERDICTS = (Verdict.PASS, Verdict.REJECTED, Verdict.UNSUPPORTED, Verdict.FAIL)  
 MAX_MESSAGE = 1500
 
 _SCHEMA = f"""
+PRAGMA page_size = 1024;  -- a batch would take a larger page to itself, and leave a third of it empty
 PRAGMA user_version = {FORMAT};
 CREATE TABLE notes (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE labels (id INTEGER PRIMARY KEY, text TEXT UNIQUE NOT NULL);
