@@ -42,9 +42,9 @@ class ActorBench:
     def close(self) -> None:
         self._line.hang_up()
 
-    def _call(self, method: str, arguments: tuple[Any, ...], *batch_keys: str) -> Any:
+    def _call(self, method: str, arguments: tuple[Any, ...], batch_key: str | None = None) -> Any:
         request = pickle.dumps((method, arguments))
-        return raised(pickle.loads(self._line.ask("call", self._device.id, request, *batch_keys)))
+        return raised(pickle.loads(self._line.ask("call", self._device.id, request, batch_key)))
 
 
 class ClusterTransport:

@@ -68,6 +68,7 @@ class Attendant:
         self._gateway, self._line = gateway, line
         self._held = contextlib.ExitStack()
         self._actor: Any = None
+        self._sent = ""  # the key of the batch that the actor has
 
     def serve(self) -> None:
         with contextlib.suppress(ConnectionLost), self._held:
@@ -92,17 +93,19 @@ class Attendant:
         self._held.callback(self._gateway.batches.pop, key)
         return self._await(answer, COMPUTE_SECONDS)
 
-    def call(self, device_id: str, request: bytes, *batch_keys: str) -> bytes:
-        if not self._gateway.batches.keys() >= set(batch_keys):
+    def call(self, device_id: str, request: bytes, batch_key: str | None) -> bytes:
+        if batch_key and batch_key not in self._gateway.batches:
             raise ConnectionLost("the batch was lost with an earlier connection to the fleet")
         if not self._actor:
             self._actor = self._reserve(device_id)
             self._held.callback(ray.kill, self._actor)
             self._await(self._actor.ping.remote(), START_SECONDS)
-        answer = self._actor.call.remote(request, *(self._gateway.batches[key] for key in batch_keys))
+        new_batch = self._gateway.batches[batch_key] if batch_key and batch_key != self._sent else None
+        answer = self._actor.call.remote(request, bool(batch_key), new_batch)
         while True:  # a call may take any time, so long as the actor is heard from
             with contextlib.suppress(GetTimeoutError):
-                return ray.get(answer, timeout=1)
+                reply, self._sent = ray.get(answer, timeout=1), batch_key or self._sent
+                return reply
             self._await(self._actor.ping.remote(), SILENCE_SECONDS)
 
     def _reserve(self, device_id: str) -> Any:

@@ -73,7 +73,7 @@ class LeanNode(Node):
 
     def start_raylet(self, *arguments: Any, **options: Any) -> None:
         start = services.start_ray_process
-        services.start_ray_process = lambda command, *a, **o: start(command + self._flags, *a, **o)  # type: ignore[assignment]
+        services.start_ray_process = lambda command, *a, **o: start(command + self._flags, *a, **o)
         super().start_raylet(*arguments, **options)
 
 

@@ -12,6 +12,7 @@ from farm.workers.actor import SURROUNDINGS
 from farm.workers.device import Device
 from farm.workers.sandbox import import_folder
 
+TLS_FILES = ("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
 RAY_ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -99,15 +100,24 @@ def _token(role: Role) -> str:
     return token
 
 
+def _tls() -> dict[str, str]:
+    if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+        return {}
+    for name in TLS_FILES:
+        if not os.access(os.environ.get(name, ""), os.R_OK):
+            raise UsageError(f"RAY_USE_TLS is set, so {name} must name a file that can be read")
+    return {"RAY_USE_TLS": "1"} | {name: str(Path(os.environ[name]).absolute()) for name in TLS_FILES}
+
+
 def prepare_home(folder: Path, role: Role) -> dict[str, str]:
     """Furnish a private folder for Ray's processes, and return their environment."""
     (folder / "ray_bootstrap_config.yaml").write_text("{}")  # or a head asks cloud metadata addresses
     (folder / "token").write_text(_token(role))
     users = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_TOKEN"}
     (folder / "surroundings").write_text(json.dumps([str(Path.cwd()), users]))
-    passed_on = () if role is Role.EMBEDDED else ("RAY_USE_TLS", "RAY_TLS_")
     return {
-        **{k: v for k, v in users.items() if not k.startswith("RAY_") or k.startswith(passed_on)},
+        **{name: value for name, value in users.items() if not name.startswith("RAY_")},
+        **({} if role is Role.EMBEDDED else _tls()),
         **RAY_ENVIRONMENT,
         "HOME": str(folder),
         "TMPDIR": str(folder),

@@ -19,9 +19,14 @@ class BenchActor:
         from farm.workers.bench import Bench  # brings numpy, which the gateway does without
 
         self._bench = Bench(device)
+        self._batch: Sequence[bytes] = ()
 
-    def call(self, request: bytes, *shared: Sequence[bytes]) -> bytes:
+    def call(self, request: bytes, on_batch: bool, new_batch: Sequence[bytes] | None) -> bytes:
+        """A batch is sent with the first call on it only: a slow device needs many calls for one."""
+        if new_batch is not None:
+            self._batch = new_batch
         method, arguments = pickle.loads(request)
+        shared = [self._batch] if on_batch else []
         try:
             return pickle.dumps(getattr(self._bench, method)(*shared, *arguments))
         except (DeviceError, SandboxError) as error:

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from pathlib import Path
 
 from property_tests import Status
 from property_tests.estimate import Estimate
@@ -10,14 +11,16 @@ from property_tests.operators import SPECS
 
 
 class Board:
-    def __init__(self, seconds=0.0):
-        self.seconds = seconds
+    """Takes `seconds` over each case for as long as the file or folder `brake` exists."""
+
+    def __init__(self, seconds=0.0, brake="/"):
+        self.seconds, self.brake = seconds, Path(brake)
 
     def identity(self):
         return {"pid": os.getpid(), "cwd": os.path.realpath("."), "environment": json.dumps(dict(os.environ))}
 
     def validate(self, case):
-        time.sleep(self.seconds)
+        time.sleep(self.seconds * self.brake.exists())
         flaw = SPECS[case.op].flaw(case)
         return Status.invalid(flaw) if flaw else Status.ok()
 

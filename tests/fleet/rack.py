@@ -20,6 +20,7 @@ from reports.store import Store, StoreError
 
 ROOT = Path(__file__).parents[2]
 FARM = (sys.executable, "-P", "-m", "farm")
+SLOWLY = 0.5  # seconds a case
 PLAN = ("--op", "WeightsReshape", "--seed", 1)
 
 
@@ -132,7 +133,7 @@ class Host:
         text = f'host = "{host or self.name}"\ndiscover = false\nexpect = {list(expect)}\n'
         for name, seconds in boards.items():
             text += f'[[device]]\nname = "{name}"\ntarget = "tests.fleet.boards:Board"\n'
-            text += f"options.seconds = {seconds}\n"
+            text += f'options = {{seconds = {seconds}, brake = "{self._rack.brake}"}}\n'
         path = self.home / f"farm-{len(self._commands)}.toml"
         path.write_text(text)
         return path
@@ -163,6 +164,16 @@ class Rack:
         ip("netns", "add", self.switch)
         ip("-n", self.switch, "link", "add", "switch", "up", "type", "bridge")
         self.folder = Path(tempfile.mkdtemp(prefix="rack-"))  # short, as it is to hold sockets
+        self.brake = self.folder / "brake"
+
+    @contextlib.contextmanager
+    def slowed(self):
+        """Boards are slow only in here: a test can act in mid-run, and need not wait long for the end."""
+        self.brake.touch()
+        try:
+            yield
+        finally:
+            self.brake.unlink()
 
     def host(self, name):
         self._hosts.append(Host(self, name, len(self._hosts) + 1))

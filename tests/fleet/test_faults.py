@@ -6,10 +6,10 @@ import subprocess
 import psutil
 import pytest
 
-from tests.fleet.rack import FARM, PLAN, ROOT, Fleet, counts, done, summary, verdicts, wait_for
+from tests.fleet.rack import FARM, PLAN, ROOT, SLOWLY, Fleet, counts, done, summary, verdicts, wait_for
 
 pytestmark = pytest.mark.fleet
-CASES, SECONDS = 300, 0.015
+CASES = 200
 A, B, LOCAL = "a/target/board", "b/target/board", "desk/target/board"
 
 
@@ -45,7 +45,7 @@ class TestOnAFleet:
         with contextlib.closing(Fleet()) as fleet:
             fleet.leader = fleet.start_head()
             fleet.workers = {
-                host: fleet.worker(host, host.config(board=SECONDS)) for host in (fleet.a, fleet.b)
+                host: fleet.worker(host, host.config(board=SLOWLY)) for host in (fleet.a, fleet.b)
             }
             for worker in fleet.workers.values():
                 worker.says("Joined")
@@ -53,47 +53,50 @@ class TestOnAFleet:
 
     @pytest.fixture
     def under_way(self, fleet, tmp_path, undisturbed):
-        """Starts a run. When the test is over, that run must have come out as an undisturbed one."""
+        """Holds a run in its middle. When the test is over, it must have come out as an undisturbed one."""
 
+        @contextlib.contextmanager
         def start(*options):
-            run = fleet.run(tmp_path, "--cases", CASES, *options)
-            wait_for(lambda: done(tmp_path, A) and done(tmp_path, B))
-            return run
+            with fleet.slowed():
+                run = fleet.run(tmp_path, "--cases", CASES, *options)
+                wait_for(lambda: done(tmp_path, A) and done(tmp_path, B))
+                yield run
 
         yield start
         assert_undisturbed(tmp_path, [A, B], undisturbed)
         fleet.desk.assert_clean()
 
     def test_a_killed_worker(self, fleet, tmp_path, under_way):
-        run, before = under_way("--patience", 3), done(tmp_path, B)
-        fleet.workers[fleet.b].kill()
-        fleet.b.assert_clean()
+        with under_way("--patience", 1) as run:
+            before = done(tmp_path, B)
+            fleet.workers[fleet.b].kill()
+            fleet.b.assert_clean()
         assert "lost" in run.exits(3)
         assert_partial(tmp_path, B, before)
-        fleet.workers[fleet.b] = fleet.worker(fleet.b, fleet.b.config(board=SECONDS)).says("Joined")
+        fleet.workers[fleet.b] = fleet.worker(fleet.b, fleet.b.config(board=SLOWLY)).says("Joined")
         fleet.desk.farm("run", "--resume", tmp_path).exits(0)
 
     def test_a_board_that_loses_power_and_reboots(self, fleet, under_way):
-        run = under_way()
-        fleet.b.cut_off()
-        fleet.b.power_off()
+        with under_way() as run:
+            fleet.b.cut_off()
+            fleet.b.power_off()
         fleet.b.plug_in()
-        fleet.workers[fleet.b] = fleet.worker(fleet.b, fleet.b.config(board=SECONDS))
+        fleet.workers[fleet.b] = fleet.worker(fleet.b, fleet.b.config(board=SLOWLY))
         run.exits(0)
 
     def test_a_short_partition(self, fleet, tmp_path, under_way):
-        run = under_way()
-        fleet.b.cut_off()
+        with under_way() as run:
+            fleet.b.cut_off()
         wait_for(lambda: done(tmp_path, A) == CASES)
         assert done(tmp_path, B) < CASES
         fleet.b.plug_in()
         run.exits(0)
 
     def test_a_partition_that_outlasts_the_runs_patience(self, fleet, tmp_path, under_way):
-        run, before = under_way("--patience", 1), done(tmp_path, B)
         worker = fleet.workers[fleet.b]
-        joined = worker.output.count("Joined")
-        fleet.b.cut_off()
+        with under_way("--patience", 1) as run:
+            before, joined = done(tmp_path, B), worker.output.count("Joined")
+            fleet.b.cut_off()
         assert "lost" in run.exits(3)
         assert_partial(tmp_path, B, before)
         fleet.b.plug_in()
@@ -101,15 +104,16 @@ class TestOnAFleet:
         fleet.desk.farm("run", "--resume", tmp_path).exits(0)
 
     def test_a_head_that_is_killed_and_started_again(self, fleet, under_way):
-        run = under_way()
-        fleet.leader.kill()
-        fleet.head.assert_clean()
+        with under_way() as run:
+            fleet.leader.kill()
+            fleet.head.assert_clean()
         fleet.leader = fleet.start_head()
         run.exits(0)
 
     def test_sigkill_of_the_run(self, fleet, tmp_path, under_way):
-        under_way().kill()
-        wait_for(lambda: not any(is_sandbox(pid) for pid in fleet.a.processes() + fleet.b.processes()), 15)
+        with under_way() as run:
+            run.kill()
+        wait_for(lambda: not any(map(is_sandbox, fleet.a.processes() + fleet.b.processes())), 15)
         fleet.desk.farm("run", "--resume", tmp_path).exits(0)
 
 
@@ -124,20 +128,12 @@ class TestOnEmbeddedRay:
         return rack.host("desk")
 
     @pytest.fixture
-    def start(self, desk):
+    def under_way(self, rack, desk):
+        @contextlib.contextmanager
         def start(out, **environment):
-            run = desk.farm(
-                "run",
-                *PLAN,
-                "--cases",
-                CASES,
-                "--config",
-                desk.config(board=SECONDS),
-                "--out",
-                out,
-                **environment,
-            )
-            return run, wait_for(lambda: done(out, LOCAL))
+            options = ("--cases", CASES, "--config", desk.config(board=SLOWLY), "--out", out)
+            with rack.slowed():
+                yield desk.farm("run", *PLAN, *options, **environment), wait_for(lambda: done(out, LOCAL))
 
         return start
 
@@ -152,38 +148,39 @@ class TestOnEmbeddedRay:
         return resume
 
     @pytest.mark.parametrize("stop", ["interrupt", "terminate"])
-    def test_ctrl_c_and_sigterm(self, tmp_path, start, resume, stop):
-        run, before = start(tmp_path)
-        getattr(run, stop)()
-        assert "--resume" in run.exits(3)
+    def test_ctrl_c_and_sigterm(self, tmp_path, under_way, resume, stop):
+        with under_way(tmp_path) as (run, before):
+            getattr(run, stop)()
+            assert "--resume" in run.exits(3)
         assert_partial(tmp_path, LOCAL, before)
         resume(tmp_path)
 
-    def test_sigkill(self, tmp_path, start, resume):
-        run, before = start(tmp_path)
-        run.kill()
-        run.wait()
+    def test_sigkill(self, tmp_path, under_way, resume):
+        with under_way(tmp_path) as (run, before):
+            run.kill()
+            run.wait()
         assert before <= done(tmp_path, LOCAL) < CASES
         resume(tmp_path)
 
     @pytest.mark.parametrize("victim", ["raylet", "gcs_server"])
-    def test_the_death_of_ray_itself(self, desk, tmp_path, start, undisturbed, victim):
-        run, _ = start(tmp_path)
-        next(p for p in map(psutil.Process, desk.processes()) if p.name() == victim).kill()
+    def test_the_death_of_ray_itself(self, desk, tmp_path, under_way, undisturbed, victim):
+        with under_way(tmp_path) as (run, _):
+            next(p for p in map(psutil.Process, desk.processes()) if p.name() == victim).kill()
         run.exits(0)
         assert_undisturbed(tmp_path, [LOCAL], undisturbed)
         desk.assert_clean()
 
-    def test_a_full_disk(self, desk, tmp_path, start, resume):
+    def test_a_full_disk(self, tmp_path, under_way, resume):
+        """It holds Ray's files too."""
+        out, filler = tmp_path / "out", tmp_path / "filler"
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "small", tmp_path], check=True)
         try:
-            out, filler = tmp_path / "out", tmp_path / "filler"
-            run, before = start(out, TMPDIR=tmp_path)
-            with pytest.raises(OSError, match="No space"):
-                filler.write_bytes(bytes(2**22))
-            assert "--resume" in run.exits(3)
+            with under_way(out, TMPDIR=tmp_path) as (run, before):
+                with pytest.raises(OSError, match="No space"):
+                    filler.write_bytes(bytes(2**22))
+                assert "--resume" in run.exits(3)
             filler.unlink()
-            assert before <= done(out, LOCAL) < CASES
+            assert before <= done(out, LOCAL) < CASES and list(tmp_path.iterdir()) == [out]
             resume(out)
         finally:
             subprocess.run(["umount", "--lazy", tmp_path], check=True)

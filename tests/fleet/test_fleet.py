@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
+from farm.feed import KEPT_BATCHES
 from farm.workers.sources import PACKAGES, code_hash
-from reports.store import Store
-from tests.fleet.rack import ROOT, Fleet, counts, done, summary, wait_for
+from reports.store import BATCH, Store
+from tests.fleet.rack import ROOT, SLOWLY, Fleet, counts, done, summary, verdicts, wait_for
 
 pytestmark = pytest.mark.fleet
 FAST, SLOW = "a/target/fast", "b/target/slow"
@@ -21,7 +22,7 @@ def fleet():
         fleet.start_head()
         config = fleet.a.config(fast=0)
         config.write_text(config.read_text() + '[[device]]\nname = "real"\nbackend = "cpu"\n')
-        for worker in (fleet.worker(fleet.a, config), fleet.worker(fleet.b, fleet.b.config(slow=0.05))):
+        for worker in (fleet.worker(fleet.a, config), fleet.worker(fleet.b, fleet.b.config(slow=SLOWLY))):
             worker.says("Joined")
         yield fleet
         fleet.desk.assert_clean()
@@ -62,19 +63,21 @@ def test_boards_test_the_callers_code_and_keep_compiled_kernels(fleet, tmp_path)
 
 
 def test_a_slow_board_holds_up_no_other(fleet, tmp_path):
-    run = fleet.run(tmp_path, "--cases", 1500, "--device", "target")
-    wait_for(lambda: done(tmp_path, FAST) == 1500)
-    position = done(tmp_path, SLOW)
-    assert position < 600  # further behind than batches are kept for
-    wait_for(lambda: done(tmp_path, SLOW) > position + 50)
-    run.interrupt()
-    run.exits(3)
+    cases = (KEPT_BATCHES + 8) * BATCH
+    with fleet.slowed():
+        run = fleet.run(tmp_path, "--cases", cases, "--device", "target")
+        wait_for(lambda: done(tmp_path, FAST) == cases)
+        assert done(tmp_path, SLOW) < 4 * BATCH  # further behind than batches are kept for
+    run.exits(0)
+    assert verdicts(tmp_path, SLOW) == verdicts(tmp_path, FAST)
 
 
 def test_a_board_that_joins_in_mid_run_is_put_to_work(fleet, tmp_path):
-    run = fleet.run(tmp_path, "--cases", 200, "--device", "target")
-    wait_for(lambda: done(tmp_path, SLOW))
-    late = fleet.worker(fleet.b, fleet.b.config(late=0))
+    with fleet.slowed():
+        run = fleet.run(tmp_path, "--cases", 200, "--device", "target")
+        wait_for(lambda: done(tmp_path, SLOW))
+        late = fleet.worker(fleet.b, fleet.b.config(late=0))
+        wait_for(lambda: done(tmp_path, "b/target/late"))
     run.exits(0)
     late.terminate()
     late.exits(0)
@@ -82,21 +85,21 @@ def test_a_board_that_joins_in_mid_run_is_put_to_work(fleet, tmp_path):
 
 
 def test_an_absent_device_makes_the_run_incomplete(fleet, tmp_path):
-    config = fleet.desk.config(expect=["a/*", "c/*"])
+    config = fleet.desk.config(expect=[FAST, "c/target/fast"])
     output = fleet.run(tmp_path, "--cases", 10, "--device", "fast", "--patience", 1, config=config).exits(3)
-    assert "c/*" in output and not summary(tmp_path)["complete"]
+    assert "c/target/fast" in output and not summary(tmp_path)["complete"]
 
 
 def test_a_device_serves_one_run_at_a_time(fleet, tmp_path):
     first, second, third = (tmp_path / name for name in ("first", "second", "third"))
-    holder = fleet.run(first, "--cases", 10_000, "--device", "slow")
-    wait_for(lambda: done(first, SLOW))
-    waiting = fleet.run(third, "--cases", 10, "--device", "slow")
-    assert "busy with another run" in fleet.run(
-        second, "--cases", 10, "--device", "slow", "--patience", 1
-    ).exits(3)
-    assert done(second, SLOW) == done(third, SLOW) == 0
-    holder.kill()
+    with fleet.slowed():
+        holder = fleet.run(first, "--cases", 1000, "--device", "slow")
+        wait_for(lambda: done(first, SLOW))
+        impatient = fleet.run(second, "--cases", 10, "--device", "slow", "--patience", 1)
+        waiting = fleet.run(third, "--cases", 10, "--device", "slow")
+        assert "busy with another run" in impatient.exits(3)
+        assert done(second, SLOW) == done(third, SLOW) == 0
+        holder.kill()
     waiting.exits(0)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.fleet.rack import PLAN, counts, done, ip, wait_for
+from tests.fleet.rack import PLAN, SLOWLY, counts, done, ip, wait_for
 
 PROXY = """
 import socket
@@ -33,13 +33,15 @@ def test_two_embedded_runs_stay_on_loopback_and_leave_nothing(rack, tmp_path):
     host, neighbour = rack.host("desk"), rack.host("neighbour")
     ip("-n", host.namespace, "link", "set", "eth0", "down")
     proxy = host.start(sys.executable, "-c", PROXY).says("ready")
-    config, folders = host.config(board=0.01), [tmp_path / "one", tmp_path / "two"]
-    runs = [
-        host.farm("run", *PLAN, "--cases", 200, "--config", config, "--out", f, **VIA_PROXY) for f in folders
-    ]
-    wait_for(lambda: all(done(folder, "desk/target/board") for folder in folders))
-    assert listening_addresses(host) == {"127.0.0.1", "[::ffff:127.0.0.1]"}
-    assert "raylet" in {psutil.Process(pid).name() for pid in host.processes()}
+    options, folders = (
+        ("--cases", 200, "--config", host.config(board=SLOWLY)),
+        [tmp_path / "1", tmp_path / "2"],
+    )
+    with rack.slowed():
+        runs = [host.farm("run", *PLAN, *options, "--out", folder, **VIA_PROXY) for folder in folders]
+        wait_for(lambda: all(done(folder, "desk/target/board") for folder in folders))
+        assert listening_addresses(host) == {"127.0.0.1", "[::ffff:127.0.0.1]"}
+        assert [psutil.Process(pid).name() for pid in host.processes()].count("raylet") == 2
     for run in runs:
         assert "ray" not in run.exits(0).lower().split()
     assert counts(folders[0]) == counts(folders[1])
@@ -75,3 +77,23 @@ def test_a_fleet_contacts_nothing_outside_and_leaves_nothing(rack, tmp_path):
         assert (unroutable_attempts(proxy), proxy.output) == (0, "ready\n")
         proxy.kill()
         host.assert_clean()
+
+
+@pytest.mark.fleet
+def test_a_fleet_with_tls_runs_and_turns_away_a_worker_without(rack, tmp_path):
+    head, board = rack.host("head"), rack.host("board")
+    certificate, key = tmp_path / "fleet.crt", tmp_path / "fleet.key"
+    names = f"subjectAltName=IP:127.0.0.1,IP:{head.ip},IP:{board.ip}"
+    request = ("req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=farm", "-addext", names)
+    head.start("openssl", *request, "-out", certificate, "-keyout", key).exits(0)
+    token, address = {"RAY_AUTH_TOKEN": "a token"}, ("--address", f"{head.ip}:7000")
+    files = {"RAY_TLS_SERVER_CERT": certificate, "RAY_TLS_SERVER_KEY": key, "RAY_TLS_CA_CERT": certificate}
+    tls = token | files | {"RAY_USE_TLS": "1"}
+    head.farm("head", *address, **tls).says("The head is at")
+    worker = ("worker", *address, "--config", board.config(one=0))
+    plain, half = board.farm(*worker, **token), board.farm(*worker, **token, RAY_USE_TLS="1")
+    board.farm(*worker, **tls).says("Joined")
+    options = ("--cases", 10, "--config", head.config(), "--out", tmp_path / "run")
+    head.farm("run", *PLAN, *address, *options, **tls).exits(0)
+    assert "TLS is set up on both sides or on neither" in plain.exits(2)
+    assert "RAY_TLS_SERVER_CERT must name a file" in half.exits(2)
