@@ -157,7 +157,8 @@ class ClTarget(AclTarget):
 
     def precision(self, case: Case) -> Precision:
         # Its direct, indirect and Winograd kernels are built with -cl-fast-relaxed-math.
-        return Precision(RELAXED, half_accumulator=True, winograd=self.method(case) in ("winograd", "fft"))
+        method = self.method(case)
+        return Precision(RELAXED, half_accumulator=True, winograd=method == "winograd", fft=method == "fft")
 
     def _configure(self, case: Case) -> dict[str, TensorSpec]:
         logging.getLogger("acl_ops.compile").info("ACL builds its kernels for %s", case.op)
