@@ -1,8 +1,9 @@
 """The one sequence of cases that every device walks along."""
 
+import math
 import pickle
 import threading
-from collections import OrderedDict
+from bisect import bisect
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -12,7 +13,7 @@ from property_tests.case import Case
 from property_tests.trial import Trial
 from reports.store import BATCH, CaseBatch, Store, unpack
 
-KEPT_BATCHES = 16  # a device that lags further has its references worked out again
+KEPT_BATCHES = 16  # or two a device, if that is more; one that lags further has its references redone
 
 
 def draw_batch(ops: list[str], seed: int, number: int) -> CaseBatch:
@@ -32,37 +33,43 @@ def pack_trials(packed_cases: bytes, count: int) -> list[bytes]:
 class Feed:
     def __init__(self, plan: Plan, store: Store, transport: Transport) -> None:
         self._plan, self._store, self._transport = plan, store, transport
-        self._kept: OrderedDict[int, Future[Any]] = OrderedDict()
+        self._kept: dict[int, Future[Any]] = {}
+        self._at: dict[str, int] = {}  # the batch that each device is on
         self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(KEPT_BATCHES, "feed")
 
-    def trials(self, number: int) -> Any:
+    def trials(self, device: str, number: int) -> Any:
         """A batch, for `bench.run`. The next few are begun, so that the device need not wait."""
         with self._lock:
-            wanted = self._future(number)
-            for ahead in range(number + 1, number + 1 + min(self._transport.cores, KEPT_BATCHES // 2)):
-                if self._size(ahead) > 0:
-                    self._future(ahead)
-            while len(self._kept) > KEPT_BATCHES:
-                self._kept.popitem(last=False)
+            self._at[device] = number
+            places = sorted(set(self._at.values()))
+            ahead = max(1, min(self._transport.cores, KEPT_BATCHES // (2 * len(places))))
+            for coming in range(number, number + ahead + 1):
+                if coming not in self._kept and self._size(coming) > 0:
+                    self._kept[coming] = self._pool.submit(self._prepare, coming)
+            wanted = self._kept[number]
+
+            def wait(batch: int) -> float:
+                """In batches, until the nearest device behind it gets there."""
+                return batch - places[bisect(places, batch) - 1] if batch >= places[0] else math.inf
+
+            for batch in sorted(self._kept, key=wait)[KEPT_BATCHES:]:
+                if wait(batch) > ahead:
+                    del self._kept[batch]
         return wanted.result()
 
-    def forget(self, number: int) -> None:
-        """After a loss: the batch may have been held by the host that went."""
+    def leave(self, device: str, *, lost: bool = False) -> None:
+        """After a loss, its batch is made again: the host that went may have held it."""
         with self._lock:
-            self._kept.pop(number, None)
+            number = self._at.pop(device, -1)
+            if lost:
+                self._kept.pop(number, None)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _size(self, number: int) -> int:
         return BATCH if self._plan.cases is None else min(BATCH, self._plan.cases - number * BATCH)
-
-    def _future(self, number: int) -> Future[Any]:
-        if number not in self._kept:
-            self._kept[number] = self._pool.submit(self._prepare, number)
-        self._kept.move_to_end(number)
-        return self._kept[number]
 
     def _prepare(self, number: int) -> Any:
         if self._store.batch(number) is None:

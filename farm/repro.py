@@ -21,7 +21,7 @@ from property_tests.outcome import Outcome, Verdict
 from property_tests.trial import Trial
 from reports.directory import history_file
 from reports.render import terminal
-from reports.render.wording import printable
+from reports.render.wording import printable, times
 from reports.significance import LEVELS
 
 FLAKY_ATTEMPTS = 5 * MAX_REPEATS
@@ -104,7 +104,7 @@ def _describe(result: Outcome | DeviceError) -> str:
     ]
     if result.errors:
         drifts = ": drift" * (result.errors[0] > LEVELS[1][0])
-        notes.append(f"errors are {result.errors[0]:.3g}× those of round-to-nearest{drifts}")
+        notes.append(f"errors are {times(result.errors[0])} those of round-to-nearest{drifts}")
     return "; ".join(filter(None, [result.verdict, *notes]))
 
 

@@ -12,7 +12,7 @@ from farm.sweep import Sweep
 from farm.transport import RemoteBench, Transport
 from farm.workers.device import Device
 from reports.device_ids import matches
-from reports.store import BATCH, Store
+from reports.store import Store
 
 POLL_SECONDS = 1.0
 OnProgress = Callable[[str, int, int], None]  # a device, its position and its new failures
@@ -128,7 +128,7 @@ class Scheduler:
             self._store.update_device(device.id, probes=bench.probe(max(self._plan.timeout, 10)))
             problem = ""
         except ConnectionLost as error:
-            self._feed.forget(self._store.done(device.id) // BATCH)
+            self._feed.leave(device.id, lost=True)
             seat.lost_since, seat.retry_at = (
                 seat.lost_since or time.monotonic(),
                 time.monotonic() + POLL_SECONDS,
@@ -136,5 +136,6 @@ class Scheduler:
             return f"lost: {error}"
         except DeviceError as error:
             problem = f"quarantined: {error}"
+        self._feed.leave(device.id)
         seat.finished = True
         return problem

@@ -32,7 +32,7 @@ class Sweep:
             while go_on() and (self._plan.cases is None or self.position < self._plan.cases):
                 if number != self.position // BATCH:
                     number = self.position // BATCH
-                    trials = self._feed.trials(number)
+                    trials = self._feed.trials(self._device, number)
                 results = self._bench.run(trials, self._plan.timeout, self.position % BATCH)
                 self._store.add_results(
                     self._device, self.position, identity, [(r.outcome, r.age) for r in results]

@@ -17,14 +17,14 @@ FILLS = {
     "cancel": 4,  # large terms that nearly cancel in pairs
     "saturating": 9,  # results of about 3 to 130, where activations flatten and exp overflows
     "small": 8,  # results far below 1
-    "large": 5,  # results towards the top of the type's range
+    "large": 5,  # results towards the top of the type's range, and for F16 past it
     "tiny": 5,  # a quarter of the values subnormal
 }
 INTEGER_FILLS = ("exact", "sparse")
 _EXPONENTS: dict[str, dict[str, tuple[int, ...]]] = {
     "saturating": {"F32": (3, 5, 7, 8), "F16": (3, 5, 7, 8)},
     "small": {"F32": (-6, -10, -14, -60), "F16": (-4, -6, -8)},
-    "large": {"F32": (12, 20, 60, 100), "F16": (11, 14)},
+    "large": {"F32": (12, 20, 60, 100), "F16": (11, 14, 18)},
     "tiny": {"F32": (-124,), "F16": (-12,)},
 }
 
@@ -63,7 +63,7 @@ def _shape_reals(values: np.ndarray, case: Case, dtype: str, role: Role, terms: 
         exponent = exponents[case.seed % len(exponents)]
         if exponent > 0 and role is not Role.BIAS:
             exponent -= terms.bit_length() // 2  # a sum grows as the root of its length
-        values *= 2.0**exponent
+        values *= min(2.0**exponent, FORMATS[dtype].largest)
     if case.fill == "tiny":
         return values
     return np.copysign(np.maximum(np.abs(values), FORMATS[dtype].tiny), values)  # no subnormal by chance

@@ -96,10 +96,9 @@ def _flushes(dots: Dots, dtype: str) -> bool:
 
 
 def _rounding(dots: Dots, dtype: str) -> str:
-    """Sums a quarter and three quarters of a step past 1 and -1, and halfway."""
+    """Sums that end a part of a step past 1 and -1: in the tail of a loop, and in its body."""
     step = FORMATS[dtype].epsilon
     x = [[sign, sign * part * step] for sign in (1, -1) for part in (0.25, 0.75)] + [[1, step / 2]]
-    away = tuple(((np.abs(dots(x, [1, 1], dtype)) - 1) / step).tolist())
     modes: dict[tuple[float, ...], str] = {
         (0, 1, 0, 1, 0): "nearest",
         (0, 1, 0, 1, 1): "nearest, ties away",
@@ -108,7 +107,11 @@ def _rounding(dots: Dots, dtype: str) -> str:
         (1, 1, 0, 0, 1): "upward",
         (0, 0, 1, 1, 0): "downward",
     }
-    return modes.get(away, "irregular")
+    for zeros in (0, WIDTH - 2):
+        sums = dots(np.pad(x, ((0, 0), (0, zeros))), np.ones(2 + zeros), dtype)
+        if (mode := modes.get(tuple(((np.abs(sums) - 1) / step).tolist()), "irregular")) != "nearest":
+            break
+    return mode
 
 
 def _accumulator_bits(dots: Dots, dtype: str) -> int:

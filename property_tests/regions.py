@@ -24,7 +24,7 @@ _MODULI = (
     | dict.fromkeys((3, 6, 32, 64), 0.92)
     | dict.fromkeys((5, 7, 12, 14), 0.85)
 )
-MIN_EXCLUDED = 3  # passing cases that a condition must account for, or it may be chance
+MIN_GAIN = 4.5  # in nats; a condition that explains less may fit by chance
 MAX_CONDITIONS = 6
 
 
@@ -76,11 +76,14 @@ class Region:
         return Region(tuple(map(Condition.parse, texts)))
 
 
-def learn(samples: Sequence[Settings], failed: Sequence[bool], anchors: Sequence[Settings]) -> Region:
+def learn(
+    samples: Sequence[Settings], failed: Sequence[bool], anchors: Sequence[Settings], *, crisp: bool
+) -> Region:
     """The simplest region that holds all the anchors, many other failures, and hardly a pass.
 
     Conditions are added by information gain (as in FOIL). Each is then chosen afresh given the others,
-    since the first, greedy choices are often mere correlates of the true ones.
+    since the first, greedy choices are often mere correlates of the true ones. `crisp` says that nearly
+    every case in the true region fails.
     """
     columns = {name: np.array([sample[name] for sample in samples]) for name in anchors[0]}
     options = [
@@ -105,11 +108,13 @@ def learn(samples: Sequence[Settings], failed: Sequence[bool], anchors: Sequence
         gain = kept_failures * (_log_share(kept_failures, kept_passes) - _log_share(failures, passes))
         # Inside a true region some cases pass by luck. Shutting those out would shut out failures as well.
         shut_out_passes, shut_out_failures = passes - kept_passes, failures - kept_failures
-        worthwhile = (shut_out_passes >= MIN_EXCLUDED) & (shut_out_passes > 3 * shut_out_failures)
-        worthwhile &= (
-            shut_out_failures < 0.2 * (failures / (failures + passes + 1e-9)) * shut_out_passes + 0.5
+        share = failures / (failures + passes + 1e-9)
+        harmless = (shut_out_passes > 3 * shut_out_failures) & (
+            shut_out_failures < 0.2 * share * shut_out_passes + 0.5
         )
-        score = np.where(worthwhile, gain * merits, 0)
+        # But where many pass, the region holds other faults too, and has to give those up.
+        sharpens = crisp & (share < 0.8) & (kept_failures > (share + 0.1) * (kept_failures + kept_passes))
+        score = np.where((gain > MIN_GAIN) & (harmless | sharpens), gain * merits, 0)
         return int(score.argmax()) if score.max() > 0 else None
 
     chosen: list[int] = []

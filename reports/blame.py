@@ -36,7 +36,7 @@ def scope(affected: Sequence[DeviceReport], unaffected: Sequence[DeviceReport]) 
     if {_model(device) for device in unaffected} & {model for model, _ in setups}:
         return f"it follows the driver version ({drivers}): the same model with another does not drift"
     models = ", ".join(sorted({model for model, _ in setups}))
-    return f"it follows the model or its driver ({models}; {drivers}): other models do not drift"
+    return f"it follows the model or its driver ({models}): other models do not drift"
 
 
 def _model(device: DeviceReport) -> str:

@@ -13,6 +13,7 @@ from property_tests.outcome import UNSTEADY, WRONG_VALUES, Kind
 from reports import blame, significance
 from reports.findings import Drift, Finding
 from reports.model import DeviceReport, ErrorStatistics
+from reports.render.wording import times
 from reports.significance import Signal, logs
 from reports.table import Table
 
@@ -174,7 +175,7 @@ def _finding(
         peer_ratio=float(np.exp(ratios.mean())) if len(ratios) else None,
     )
     parts = (
-        f"{symptom} ({drift.dtype}): errors are {drift.size:.3g}× those of {drift.against}",
+        f"{symptom} ({drift.dtype}): errors are {times(drift.size)} those of {drift.against}",
         drift.cause,
         drift.scope,
     )

@@ -135,14 +135,14 @@ class Survey:
 
     def _learn(self, anchors: Sequence[Sample], elsewhere: Sequence[Region]) -> Region:
         samples = [*anchors, *self._usable(elsewhere)]
-        region = learn(
-            [s.features for s in samples], [s.failed for s in samples], [a.features for a in anchors]
-        )
+        on_exact_data = any(anchor.features["integer_data"] for anchor in anchors)
+        features, failed = [s.features for s in samples], [s.failed for s in samples]
+        crisp = on_exact_data and len(anchors) == 1
+        region = learn(features, failed, [anchor.features for anchor in anchors], crisp=crisp)
         conditions = list(region.conditions)
         if self._rule not in (None, "none"):
             conditions.insert(0, Condition("broken", "=", self._rule))
         # What exact data has never shown must not take the blame for a failure on exact data.
-        on_exact_data = any(anchor.features["integer_data"] for anchor in anchors)
         if not on_exact_data and not any(c.feature == "fill" and c.relation == "=" for c in conditions):
             conditions.append(Condition("integer_data", "=", False))
         return Region(tuple(dict.fromkeys(conditions)))

@@ -18,7 +18,8 @@ from property_tests.spec import ActivationParams, Break, Spec, dims, raise_rank,
 
 PADS = ("pad_top", "pad_bottom", "pad_left", "pad_right")
 NHWC_ONLY = {"GEMMConv2d": "cpu", "IndirectConvolutionLayer": "cl"}  # no groups, no dilation, one back end
-LINE_KERNELS = ((1, 3), (3, 1), (1, 5), (5, 1), (1, 7), (7, 1))
+ONE_AXIS = tuple(f"{name}_{axis}" for name in ("stride", "dilation", "kernel") for axis in "yx")
+LINES = ((1, 3), (3, 1), (1, 5), (5, 1), (1, 7), (7, 1))
 PATCH_ELEMENTS = 2**22  # gathered at a time
 
 
@@ -92,6 +93,30 @@ def _outgrow_input(case: Case) -> Case:
     return _reshaped(_reshaped(case, "weights", tuple(weights)), "dst", tuple(dst))
 
 
+def _textbook(drawn: Settings) -> Settings:
+    """A layer as networks have them, but for its twist."""
+    s, twist, wide = dict(drawn), drawn["twist"], drawn["style"] == "layer"
+    for axis, length in zip("yx", s["usual_kernel"], strict=True):
+        s |= {f"kernel_{axis}": length, f"stride_{axis}": s["usual_stride"], f"dilation_{axis}": 1}
+    if wide and twist != "pad" and s["seed"] % 2:
+        twist = "none"
+    for name in ONE_AXIS:
+        if name.startswith(twist):
+            other = drawn[twist if twist in ONE_AXIS else f"{twist}_y"]
+            s[name] = other + (other == s[name])
+    if twist != "pad":
+        half_y, half_x = (s["same_pad"] * s[f"dilation_{a}"] * (s[f"kernel_{a}"] - 1) // 2 for a in "yx")
+        s |= dict(zip(PADS, (half_y, half_y, half_x, half_x), strict=True))
+    if wide and s["scale"] == "usual":  # with the channels that make a fast path worth taking
+        s |= {"group_channels": 16 + s["group_channels"] % 24, "group_filters": 8 + s["group_filters"] % 24}
+        s |= {"height": 3 + s["height"] % 10, "width": 3 + s["width"] % 10, "batch": min(s["batch"], 2)}
+        return s | {"groups": 1, "scale": "layer"}
+    if s["connection"] == "depthwise":
+        multiplier = 1 + s["seed"] % 5 // 3
+        return s | {"groups": min(s["group_channels"], 65), "group_channels": 1, "group_filters": multiplier}
+    return s | {"groups": 1 if s["connection"] == "dense" else max(2, s["groups"])}
+
+
 def _both_axes(name: str, weights: Mapping[int, float]) -> dict[str, Knob]:
     return {f"{name}_{axis}": Knob(weights) for axis in "yx"}
 
@@ -121,10 +146,15 @@ class Convolution(Spec):
     }
     hints: ClassVar = {
         # Libraries have fast paths for the layers that networks use, which independent draws rarely meet.
-        "style": Knob(
-            {"free": 60, "same": 7, "dense": 4, "3x3": 6, "pointwise": 6, "depthwise": 7, "layer": 10}
+        # Such a path is often taken by mistake, for a layer that differs in one way: the twist.
+        "style": Knob({"free": 50, "textbook": 40, "layer": 10}),
+        "usual_kernel": Knob(
+            {(3, 3): 11, (1, 1): 7, (5, 5): 2, (2, 2): 1, (7, 7): 0.6} | dict.fromkeys(LINES, 0.3)
         ),
-        "layer_kernel": Knob({(3, 3): 8, (5, 5): 2, (7, 7): 0.5} | dict.fromkeys(LINE_KERNELS, 0.5)),
+        "usual_stride": Knob({1: 3, 2: 1}),
+        "same_pad": flag(0.6),
+        "connection": Knob({"dense": 60, "depthwise": 28, "grouped": 12}),
+        "twist": Knob({"none": 4, "pad": 2, "dilation": 2, "stride": 1} | dict.fromkeys(ONE_AXIS, 1)),
         "beyond_method": flag(0.1),
     }
     own_breaks: ClassVar = {
@@ -140,32 +170,7 @@ class Convolution(Spec):
     }
 
     def aim(self, settings: Settings) -> Settings:
-        s, style = settings, settings["style"]
-        typical = {"3x3": (3, 3), "pointwise": (1, 1), "layer": s["layer_kernel"]}
-        if style in typical:
-            s["kernel_y"], s["kernel_x"] = typical[style]
-        if style in (*typical, "dense"):
-            s |= {"groups": 1, "dilation_y": 1, "dilation_x": 1}
-        if style == "dense" or (style in typical and s["seed"] % 5):
-            s |= {"stride_y": 1, "stride_x": 1}
-        if style == "same":
-            s |= {f"{name}_x": s[f"{name}_y"] for name in ("kernel", "stride", "dilation")}
-        if style == "same" or (style in typical and s["seed"] % 7 < 4):
-            half_y, half_x = (s[f"dilation_{axis}"] * (s[f"kernel_{axis}"] - 1) // 2 for axis in "yx")
-            s |= dict(zip(PADS, (half_y, half_y, half_x, half_x), strict=True))
-        if style == "layer" and s["scale"] == "usual":  # with the channels that make a fast path worth taking
-            s |= {
-                "group_channels": 16 + s["group_channels"] % 24,
-                "group_filters": 8 + s["group_filters"] % 24,
-            }
-            s |= {"height": 3 + s["height"] % 10, "width": 3 + s["width"] % 10, "scale": "layer"}
-            s["batch"] = min(s["batch"], 2)
-        if style == "depthwise":
-            s |= {
-                "groups": min(s["group_channels"], 65),
-                "group_channels": 1,
-                "group_filters": 1 + s["seed"] % 5 // 3,
-            }
+        s = settings if settings["style"] == "free" else _textbook(settings)
         if s["op"] in NHWC_ONLY and not s["beyond_method"]:
             s |= {"layout": "NHWC", "groups": 1, "dilation_y": 1, "dilation_x": 1}
         return s
@@ -227,7 +232,10 @@ class Convolution(Spec):
         for name in ("kernel", "stride", "dilation"):
             derived[name] = max(s[f"{name}_y"], s[f"{name}_x"])
             derived[f"{name}_y_differs_from_x"] = s[f"{name}_y"] != s[f"{name}_x"]
+        for name, axis in zip(PADS, "yyxx", strict=True):
+            derived[f"{name}_minus_kernel"] = s[name] - s[f"kernel_{axis}"]
         return derived | {
+            "input_smaller_than_kernel": s["height"] < s["kernel_y"] or s["width"] < s["kernel_x"],
             "out_height": out_height,
             "out_width": out_width,
             "out_pixels": out_height * out_width,

@@ -26,8 +26,8 @@
 
 // NaN passes through, where the device lets it.
 float limit(float x, float low, float high) {
-    x = x < low ? low : x;
-    return x > high ? high : x;
+    x = x <= low ? low : x;
+    return x >= high ? high : x;
 }
 
 // factor / (1 + e^-x), with no overflow.
@@ -39,7 +39,7 @@ float times_logistic(float factor, float x) {
 // Arguments are limited to where the result still changes, since built-ins may give inf / inf beyond.
 float activate(float x, int function, float a, float b) {
     if (function == IDENTITY) return x;
-    if (function == RELU) return x < 0.0f ? 0.0f : x;
+    if (function == RELU) return x <= 0.0f ? 0.0f : x;  // a negative denormal may compare equal to 0
     if (function == BOUNDED_RELU) return limit(x, 0.0f, a);
     if (function == LU_BOUNDED_RELU) return limit(x, b, a);
     if (function == LEAKY_RELU) return x > 0.0f ? x : a * x;
