@@ -64,7 +64,7 @@ class Trial:
     def worked_out(self) -> "Trial":
         """With the references for the usual promises of precision, so that devices need not compute them."""
         if not self.flaw:
-            for precision in (self.spec.default_precision(self.case), Precision(OPENCL), Precision()):
+            for precision in (self.spec.default_precision(self.case), Precision(OPENCL)):
                 self.expected(precision)
         return self
 
@@ -101,7 +101,11 @@ def _pack(estimate: Estimate, kind: type[np.floating], measured: bool) -> Expect
         telling = (estimate.variance > 0) & np.isfinite(estimate.variance + low + high)
         if np.count_nonzero(telling) >= MIN_MEASURED:
             per_sigma = np.where(telling, np.copysign(estimate.variance**-0.5, estimate.value), 0)
-    return Expected(estimate.value, low, high, per_sigma)
+    if per_sigma is not None:
+        return Expected(estimate.value, low, high, per_sigma)
+    if np.array_equal(low, high):  # it travels to every device, so it is kept small
+        return Expected(low, low, low, None)
+    return Expected(estimate.value.astype(kind), low, high, None)
 
 
 def aspect_of(case: Case) -> str | None:
