@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from typing import Any
 
 import click
@@ -24,6 +25,11 @@ class Farm(click.Group):
             sys.exit(2)
         except KeyboardInterrupt:  # click would exit with 1, which here means new findings
             click.echo("farm: interrupted", err=True)
+            sys.exit(3)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception:  # and so would Python
+            traceback.print_exc()
             sys.exit(3)
 
 

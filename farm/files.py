@@ -34,7 +34,7 @@ def read_toml(path: Path, model: type[M], known_keys: Iterable[str]) -> M:
 
 
 def read_cases(path: Path) -> Iterator[Case]:
-    """JSON objects, one after the other: one a line, or one spread over many lines."""
+    """JSON objects, or lists of them, one after the other: on one line each or on many."""
     text, decoder = read_text(path), json.JSONDecoder(object_pairs_hook=_without_repeats)
     end, line, start = 0, 1, 0
     if not text.strip():
@@ -43,13 +43,14 @@ def read_cases(path: Path) -> Iterator[Case]:
         line, start = line + text.count("\n", start, next_start), next_start
         try:
             data, end = decoder.raw_decode(text, start)
-            case = Case.from_dict(data)
-            check_runnable(case)
+            cases = [Case.from_dict(item) for item in (data if isinstance(data, list) and data else [data])]
+            for case in cases:
+                check_runnable(case)
         except json.JSONDecodeError as error:
             raise UsageError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{path}, line {line}: {error}") from None
-        yield case
+        yield from cases
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

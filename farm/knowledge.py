@@ -8,6 +8,7 @@ from typing import Any
 
 from farm.errors import UsageError
 from farm.files import read_toml
+from property_tests.outcome import Kind
 from reports.acceptance import accepted_cases
 from reports.assemble import assemble
 from reports.baseline import DECLINED, KEYS, Baseline
@@ -53,7 +54,7 @@ def _findings(store: Store) -> list[Finding]:
 
 
 def _can_be_replayed(finding: Finding) -> bool:
-    return finding.kind != "drift" and finding.symptom != DECLINED
+    return finding.kind is not Kind.DRIFT and finding.symptom != DECLINED
 
 
 def _run_folders(paths: Sequence[Path]) -> list[Path]:

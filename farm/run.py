@@ -5,6 +5,7 @@ import os
 import signal
 import sqlite3
 import time
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -101,6 +102,8 @@ def carry_out(plan: Plan, store: Store, transport: Transport, console: Console) 
         stopped = "the run was interrupted"
     except NO_ROOM as error:
         stopped = f"the run was stopped by the system: {error}"
+    except Exception:  # the results so far still deserve their report
+        traceback.print_exc()
     finally:
         with suppress(*NO_ROOM):
             store.set_note("seconds", spent + time.monotonic() - began)

@@ -46,7 +46,7 @@ def check(target: Target, trial: Trial, on_run: Callable[[str], None] = lambda m
             _check_refusal(target, trial, status)
             return Outcome(Verdict.REJECTED if trial.flaw else Verdict.UNSUPPORTED, reason=status.reason)
         try:
-            method = str(target.method(case)) if hasattr(target, "method") else ""
+            method = str(stated(case)) if callable(stated := getattr(target, "method", None)) else ""
             precision = precision_of(target, trial)
         except Exception as error:
             raise _raised("method() or precision()", error) from error
@@ -57,8 +57,8 @@ def check(target: Target, trial: Trial, on_run: Callable[[str], None] = lambda m
 
 
 def precision_of(target: Target, trial: Trial) -> Precision:
-    stated = getattr(target, "precision", trial.spec.default_precision)
-    return stated(trial.case)
+    stated = getattr(target, "precision", None)
+    return stated(trial.case) if callable(stated) else trial.spec.default_precision(trial.case)
 
 
 def _copy(case: Case) -> Case:
@@ -93,7 +93,8 @@ def _validate_twin(target: Target, twin: Case, trial: Trial) -> None:
 
 
 def _check_refusal(target: Target, trial: Trial, status: Status) -> None:
-    if not trial.flaw and hasattr(target, "backend") and trial.spec.promised(trial.case, target.backend):
+    column = getattr(target, "support_column", None)
+    if column and not trial.flaw and trial.spec.promised(trial.case, column):
         raise _breach("validate() declines what the support table promises", status.reason)
     try:
         target.configure(_copy(trial.case), Rig(trial).tensors)

@@ -148,6 +148,7 @@ def _conditions(name: str, column: np.ndarray, anchor: Any) -> Iterator[tuple[Co
         if values[-1] > modulus:
             rest = anchor % modulus
             yield Condition(name, "=", rest, modulus), merit
-            yield Condition(name, "!=", 0, modulus), merit
+            if modulus in (4, 6, 8, 16, 32):
+                yield Condition(name, "!=", 0, modulus), merit
             if modulus in (4, 8, 16):
                 yield from ((Condition(name, ">", r, modulus), merit * 0.9) for r in range(1, rest))

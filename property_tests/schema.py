@@ -63,8 +63,8 @@ def explain(error: ValidationError, known_keys: Iterable[str], prefix: str = "")
     place = prefix + ".".join(map(str, problem["loc"]))
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         return f"{place}: {unknown(str(problem['loc'][-1]), known_keys)}"
-    found = "" if problem["type"] == "missing" else f", but is {problem['input']!r:.60}"
-    return f"{place}: {problem['msg']}{found}"
+    found = "" if problem["type"] in ("missing", "value_error") else f", but is {problem['input']!r:.60}"
+    return f"{place}: {problem['msg'].removeprefix('Value error, ')}{found}"
 
 
 def parse_case(data: Mapping[str, Any]) -> Case:

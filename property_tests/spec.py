@@ -173,6 +173,7 @@ class Spec(ABC):
             "giant": case.giant,
             "seed": case.seed,
         }
+        settings |= {name: max(1, settings[name]) for name in self.sizes}
         if "activation" in self.own_knobs:
             settings |= activations.activation_settings(case.params.get("activation"))
         return settings

@@ -15,7 +15,7 @@ class Target(Protocol):
     - `identity() -> dict[str, str]`: facts for the report; `driver` is the version that drift is blamed on.
     - `method(case) -> str`: the algorithm that it picks for an accepted case.
     - `precision(case) -> Precision`: the arithmetic that it promises for an accepted case.
-    - `backend: str`: the column of the `acl_ops` support table that it must honour.
+    - `support_column: str`: the column of the `acl_ops` support table that it must honour.
     """
 
     def validate(self, case: Case) -> Status:

@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
+from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
 
 from property_tests.case import Case
+from property_tests.operators import features_of
 from property_tests.outcome import Kind
 from property_tests.regions import Region
-from property_tests.schema import Model, check_runnable
+from property_tests.schema import Model, check_runnable, unknown
 from reports.device_ids import matches
 from reports.findings import Finding, Standing
 
@@ -52,6 +53,17 @@ class Waiver(Model):
     size: float | None = None  # of a drift
     case: CaseText
     history: list[CaseText] = []
+
+    @model_validator(mode="after")
+    def _region_fits_the_operator(self) -> Self:
+        """A condition on a misspelt feature would hold everywhere, and waive too much."""
+        features = features_of(self.case, "")
+        for condition in self.region.conditions if self.region else ():
+            if condition.feature not in features:
+                raise ValueError(f"region: {unknown(condition.feature, features)}")
+            if isinstance(features[condition.feature], str) != isinstance(condition.value, str):
+                raise ValueError(f"region: {condition} compares a word with a number")
+        return self
 
     def as_finding(self) -> Finding:
         finding = Finding(

@@ -225,7 +225,7 @@ class Store:
         """With the start of each message only."""
         labels = self.labels()
         rows = self._all(
-            "SELECT device, number, age, method, kind, symptom, substr(message, 1, 200)"
+            "SELECT device, number, age, method, kind, symptom, substr(message, 1, 400)"
             " FROM failures JOIN results USING (device, number) ORDER BY number, device"
         )
         return [

@@ -1,9 +1,10 @@
 """Works through the failures of one symptom in one family of operators, until each belongs to a finding."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from farm.triage.history import shorten
+from farm.triage.history import blame_history
 from farm.triage.lab import MAX_REPEATS, Lab, Sample
 from farm.triage.survey import Survey, in_any
 from property_tests.case import Case
@@ -30,44 +31,59 @@ class Inquiry:
         self._fatal = failures[0].fault.kind in (Kind.CRASH, Kind.TIMEOUT)  # each try costs a sandbox
         self._surveys: dict[str, Survey] = {}
         self._anchors: dict[str, list[Sample]] = {}  # by finding
-        self._tried: set[tuple[str, int]] = set()
-        self._replayed: set[str] = set()  # devices whose history has been tried
+        self._tries: Counter[Failure] = Counter()
 
     def step(self, seconds: float) -> bool:
         """Investigate one failure. Returns False if there is none left to investigate."""
         if not (failure := self._simplest()):
             return False
-        seconds = min(STEP_SECONDS, max(1, seconds / 2))
         lab, case = self._labs[failure.device], self._store.case(failure.number)
         lab.repeats, lab.hurried = 1, False
-        outcome = self._alone(lab, case)
-        if outcome.symptom == self._symptom:
-            finding = self._investigate(lab, case, outcome, seconds)
-            self.explain()
-            if (failure.device, failure.number) not in self._tried:  # it may have shrunk into another fault,
-                self._tried.add((failure.device, failure.number))  # which a second try will avoid
-                return True
-        else:
-            finding = self._elusive(failure, seconds)
-        if failure in self.open:
+        finding = self._known_to_be_elusive(lab, case) or self._pursue(lab, failure, max(2, seconds))
+        self._tries[failure] += 1
+        # A first try may have shrunk into another fault, which a second will avoid.
+        if failure in self.open and (finding.region is None or finding.flaky or self._tries[failure] > 1):
             self.open.remove(failure)
             finding.charge(failure.device, case.op)
         return True
 
+    def _known_to_be_elusive(self, lab: Lab, case: Case) -> Finding | None:
+        """A finding for a fault that does not always show, if this failure is like that too."""
+        for finding in self._kin(lab.device):
+            if finding.symptom == UNSTEADY != self._symptom and not self._fatal:
+                if lab.provoke(case, UNSTEADY, 2 * MAX_REPEATS).symptom == UNSTEADY:
+                    return finding
+            elif (
+                finding.symptom == self._symptom
+                and (finding.history or finding.flaky)
+                and not lab.run(case).fault
+            ):
+                return finding
+        return None
+
+    def _pursue(self, lab: Lab, failure: Failure, seconds: float) -> Finding:
+        """It fails alone, or after its history, or now and then, or no more."""
+        case, brief = self._store.case(failure.number), min(STEP_SECONDS, seconds / 2)
+        lab.restart()
+        outcome = lab.provoke(case, self._symptom, 2 * MAX_REPEATS if self._symptom == UNSTEADY else 1)
+        finding = None
+        if outcome.symptom != self._symptom:
+            if known := self._known_to_be_elusive(lab, case):
+                return known
+            finding = blame_history(self._store, lab, failure, seconds, brief)
+            if not finding:
+                lab.restart()
+                outcome = lab.provoke(case, self._symptom, 3 if self._fatal else 2 * MAX_REPEATS)
+        if outcome.symptom == self._symptom:
+            finding = self._investigate(lab, case, outcome, brief)
+            self.explain()
+            return finding
+        self._findings.append(finding or replace(Finding.of(case, failure.fault, failure.device), flaky=True))
+        return self._findings[-1]
+
     def _simplest(self) -> Failure | None:
         candidates = [failure for failure in self.open if failure.device in self._labs][:20]
         return min(candidates, key=lambda f: self._spec.work(self._store.case(f.number)), default=None)
-
-    def _alone(self, lab: Lab, case: Case) -> Outcome:
-        """A case that passes needs no new sandbox to prove it; one that fails does."""
-        attempts = 3 if self._fatal else 2 * MAX_REPEATS
-        if (
-            not self._fatal
-            and (outcome := lab.provoke(case, self._symptom, attempts)).symptom != self._symptom
-        ):
-            return outcome
-        lab.restart()
-        return lab.provoke(case, self._symptom, attempts)
 
     def _kin(self, device: str) -> list[Finding]:
         return [f for f in self._findings if SPECS[f.case.op] is self._spec and device in f.devices]
@@ -114,12 +130,10 @@ class Inquiry:
             lab.calibrate(case, self._symptom, 2 if self._fatal else MAX_REPEATS) or self._symptom == UNSTEADY
         )
         survey, others = self._survey(lab.device), self._mapped(lab.device)
-        known = [region for _, region in others]
+        known, most_work = [region for _, region in others], 4 * self._spec.work(case)
 
         def fails_in_a_new_place(candidate: Case) -> bool:
-            if in_any(known, features_of(candidate)) or self._spec.work(candidate) > 4 * self._spec.work(
-                case
-            ):
+            if self._spec.work(candidate) > most_work or in_any(known, features_of(candidate)):
                 return False
             sample = survey.sample(candidate)
             return bool(sample and sample.failed and not in_any(known, sample.features))
@@ -173,28 +187,3 @@ class Inquiry:
                     finding.devices = sorted([*finding.devices, device])
                 elif outcome.verdict in PASSING:
                     finding.passing.append(device)
-
-    def _elusive(self, failure: Failure, seconds: float) -> Finding:
-        """A failure that does not repeat on its own needs its history, or comes and goes."""
-        lab, case = self._labs[failure.device], self._store.case(failure.number)
-        kin = [f for f in self._kin(failure.device) if f.symptom in (self._symptom, UNSTEADY)]
-        by_chance = next((f for f in kin if f.flaky), None)
-        by_order = next((f for f in kin if f.history), None)
-        if by_order or (by_chance and failure.device in self._replayed):
-            return by_order or by_chance  # type: ignore[return-value]
-        self._replayed.add(failure.device)
-
-        def fails_after(history: list[Case]) -> bool:
-            return lab.after(history, case).symptom == self._symptom
-
-        history = [self._store.case(n) for n in range(max(0, failure.number - failure.age), failure.number)]
-        outcome = lab.after(history, case)
-        if history and outcome.symptom == self._symptom and fails_after(history) and fails_after(history):
-            finding = Finding.of(case, outcome.fault or failure.fault, failure.device)
-            finding.history = shorten(history, fails_after, seconds)  # type: ignore[arg-type]
-        elif by_chance:
-            return by_chance
-        else:
-            finding = replace(Finding.of(case, failure.fault, failure.device), flaky=True)
-        self._findings.append(finding)
-        return finding

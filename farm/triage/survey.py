@@ -38,6 +38,8 @@ class Survey:
     def map(self, anchor: Sample, elsewhere: Sequence[Region], seconds: float) -> Region:
         """The region around `anchor`. What happens in the regions of other faults says nothing of it."""
         self._begin(seconds, [anchor])
+        if self._rule not in (None, "none"):
+            return Region((Condition("broken", "=", self._rule),))
 
         def is_free(features: Settings) -> bool:
             return not in_any(elsewhere, features)
@@ -69,7 +71,7 @@ class Survey:
         self._begin(seconds, anchors)
         if self._rule and any(anchor.features["broken"] != self._rule for anchor in anchors):
             return None
-        if self._rule not in (None, "none"):
+        if self._lab.repeats > 1:  # a flaky fault has no sharp edges
             return self._learn(anchors, elsewhere)
         if not any(anchor.features["integer_data"] for anchor in anchors):
             return self._join_by_code_path(anchors, regions, elsewhere)
@@ -140,8 +142,6 @@ class Survey:
         crisp = on_exact_data and len(anchors) == 1
         region = learn(features, failed, [anchor.features for anchor in anchors], crisp=crisp)
         conditions = list(region.conditions)
-        if self._rule not in (None, "none"):
-            conditions.insert(0, Condition("broken", "=", self._rule))
         # What exact data has never shown must not take the blame for a failure on exact data.
         if not on_exact_data and not any(c.feature == "fill" and c.relation == "=" for c in conditions):
             conditions.append(Condition("integer_data", "=", False))

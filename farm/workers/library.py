@@ -33,7 +33,7 @@ def find_devices(backend: str) -> list[dict[str, str]]:
 
 class LibraryTarget:
     def __init__(self, backend: str, name: str) -> None:
-        self.backend = backend
+        self.backend = self.support_column = backend
         self.device = acl_ops.open_device(backend, name)
 
     def identity(self) -> dict[str, str]:

@@ -103,7 +103,7 @@ class WeightsReshape(Spec):
             "layout": src.layout,
             "group_filters": max(1, filters // groups),
             "groups": groups,
-            "sets": sets,
+            "sets": max(1, sets),
             "bias": "biases" in case.tensors,
         }
 
