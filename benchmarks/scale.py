@@ -64,11 +64,10 @@ def busy(count: int, case_seconds: float, window: float) -> bool:
         )
         transport = stack.enter_context(contextlib.closing(cluster.embedded(devices)))
         scheduler = stack.enter_context(contextlib.closing(Scheduler(plan, store, transport, on_progress)))
-        sweep = threading.Thread(target=scheduler.run, args=[None], daemon=True)
-        sweep.start()
+        threading.Thread(target=scheduler.run, args=[None], daemon=True).start()
         while sum(map(bool, list(positions.values()))) < count:
-            if not sweep.is_alive():
-                sys.exit(f"the devices did not all start: {store.devices()}")
+            if problems := [facts["problem"] for facts in store.devices().values() if facts.get("problem")]:
+                sys.exit(f"{len(problems)} devices did not start: {problems[0]}")
             time.sleep(0.5)
         print(f"{count} devices at {case_seconds:g} s a case started in {time.monotonic() - began:.0f} s")
         began, before, spent = time.monotonic(), positions.copy(), cpu_seconds()

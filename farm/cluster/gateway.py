@@ -20,6 +20,7 @@ from farm.workers.sources import PACKAGES, package_folder
 
 BUSY_SECONDS = 3.0  # for the last holder of a device to let go
 START_SECONDS = 120.0  # for an actor to get the code and start, on a slow board
+STARTS_AT_ONCE = 4  # on a node; or a crowded one starts all too slowly, gives up on all, and tries again
 SILENCE_SECONDS = 30.0
 COMPUTE_SECONDS = 900.0
 
@@ -44,6 +45,7 @@ class Gateway:
         self._roster = roster
         self.places = self._own
         self.batches: dict[str, Any] = {}
+        self.starts: dict[str, threading.Semaphore] = {}
 
     def survey(self) -> tuple[list[Device], int]:
         """The devices and the spare cores. Of two nodes that offer a device, the newer has it."""
@@ -97,9 +99,7 @@ class Attendant:
         if batch_key and batch_key not in self._gateway.batches:
             raise ConnectionLost("the batch was lost with an earlier connection to the fleet")
         if not self._actor:
-            self._actor = self._reserve(device_id)
-            self._held.callback(ray.kill, self._actor)
-            self._await(self._actor.ping.remote(), START_SECONDS)
+            self._start_actor(device_id)
         new_batch = self._gateway.batches[batch_key] if batch_key and batch_key != self._sent else None
         answer = self._actor.call.remote(request, bool(batch_key), new_batch)
         while True:  # a call may take any time, so long as the actor is heard from
@@ -108,16 +108,22 @@ class Attendant:
                 return reply
             self._await(self._actor.ping.remote(), SILENCE_SECONDS)
 
-    def _reserve(self, device_id: str) -> Any:
-        """The head lets one living actor have a name, so the device's id as a name locks the device."""
-        if device_id not in self._gateway.places:
+    def _start_actor(self, device_id: str) -> None:
+        if not (place := self._gateway.places.get(device_id)):
             raise ConnectionLost("its worker has left the fleet")
-        device, node_id = self._gateway.places[device_id]
+        device, node_id = place
+        with self._gateway.starts.setdefault(node_id, threading.Semaphore(STARTS_AT_ONCE)):
+            self._actor = self._reserve(device, node_id)
+            self._held.callback(ray.kill, self._actor)
+            self._await(self._actor.ping.remote(), START_SECONDS)
+
+    def _reserve(self, device: Device, node_id: str) -> Any:
+        """The head lets one living actor have a name, so the device's id as a name locks the device."""
         there = NodeAffinitySchedulingStrategy(node_id, soft=False)
         deadline = time.monotonic() + BUSY_SECONDS
         while time.monotonic() < deadline and not self._line.hung_up():
             with contextlib.suppress(ActorAlreadyExistsError):
-                return BenchActor.options(name=device_id, scheduling_strategy=there).remote(device)
+                return BenchActor.options(name=device.id, scheduling_strategy=there).remote(device)
             time.sleep(0.1)
         raise ConnectionLost("it is busy with another run")
 

@@ -35,12 +35,14 @@ from farm.errors import UsageError
 GREETING_SECONDS = 5
 DROPPED_SECONDS = 20  # without word from the head, which has by then given this node up
 BOARD_STORE_BYTES = 128 * 2**20
-SYSTEM_CONFIG = {  # the head hands this to every node
-    "health_check_initial_delay_ms": 1000,  # a dead node is dropped in about 5 s, a silent one in 20 s
+FLEET_HEALTH = {  # a dead node is dropped in about 5 s, and a silent one in 20 s
+    "health_check_initial_delay_ms": 1000,
     "health_check_period_ms": 1000,
     "health_check_timeout_ms": 3000,
     "health_check_failure_threshold": 5,
     "raylet_liveness_self_check_interval_ms": 2000,
+}
+SYSTEM_CONFIG = {  # the head hands this to every node
     "fetch_fail_timeout_milliseconds": 60_000,
     "memory_monitor_refresh_ms": 0,  # Ray would kill the actor, and hide the case that eats the memory
     "lineage_pinning_enabled": False,
@@ -111,7 +113,7 @@ def _parameters(settings: Settings, folder: Path) -> RayParams:
         place = {"gcs_address": head, "node_ip_address": own}
     else:
         place = {"gcs_server_port": settings.port, "node_ip_address": settings.host}
-        place["_system_config"] = SYSTEM_CONFIG
+        place["_system_config"] = SYSTEM_CONFIG | (FLEET_HEALTH if settings.role is Role.HEAD else {})
     holds_batches = min(psutil.virtual_memory().total // 16, 2**31) if settings.cores else 0
     return RayParams(
         **place,

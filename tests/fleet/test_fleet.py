@@ -35,8 +35,9 @@ def code_tested(folder):
 
 @pytest.mark.parametrize("caller", ["desk", "head"])
 def test_a_run_uses_the_workers_and_the_callers_own_devices(fleet, tmp_path, caller):
-    host = getattr(fleet, caller)
-    fleet.run(tmp_path, "--cases", 30, "--device", "target", on=host, config=host.config(own=0)).exits(0)
+    host, address = getattr(fleet, caller), "localhost:6379" if caller == "head" else fleet.address
+    options = ("--cases", 30, "--device", "target", "--address", address)
+    fleet.run(tmp_path, *options, on=host, config=host.config(own=0)).exits(0)
     found = counts(tmp_path)
     assert set(found) == {FAST, SLOW, f"{caller}/target/own"}
     assert all(each == found[FAST] for each in found.values())
