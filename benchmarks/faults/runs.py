@@ -80,5 +80,6 @@ class _Prepared(DirectTransport):
 def full_run(cases: Cases, device: Device) -> Report:
     """The farm's own sweep and triage."""
     with cases.store() as (plan, store), closing(_Prepared([device])) as transport:
-        run.carry_out(plan, store, transport, Console(quiet=True))
+        if problems := run.carry_out(plan, store, transport, Console(quiet=True)):
+            raise SystemExit(problems[0])
         return assemble([store])

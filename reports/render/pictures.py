@@ -15,7 +15,7 @@ from reports.model import ErrorStatistics
 RED = (224, 49, 49)
 FAINTEST = 90  # the opacity, of 255, of a cell with a single wrong element
 DECADES = (-2, 4)  # of the error axis
-BIAS_DECADES = 2  # to either side of zero
+USUAL_BIAS, LARGEST_BIAS = 0.2, 30  # to either side of zero
 COLUMNS = ("Sums", "Denormals", "Built-in functions", "Bias of sums")
 
 
@@ -44,7 +44,7 @@ def error_position(rms: float) -> int:
 
 def bias_position(bias: float) -> int:
     """In percent of an axis that is linear near zero and logarithmic far from it."""
-    return _percent(0.5 + math.asinh(bias) / math.asinh(10**BIAS_DECADES) / 2)
+    return _percent(0.5 + math.asinh(bias / USUAL_BIAS) / math.asinh(LARGEST_BIAS / USUAL_BIAS) / 2)
 
 
 def _percent(share: float) -> int:

@@ -1,9 +1,9 @@
 """What a run and `farm repro` print when they end."""
 
 from pathlib import Path
+from textwrap import indent
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -28,7 +28,7 @@ def show(report: Report, folder: Path, console: Console) -> None:
     if (hidden := len(report.findings) - MAX_FINDINGS) > 0:
         console.print(_text(f"See the report for {wording.counted(hidden, 'more finding')}."))
     for warning in filter(None, [*wording.problems(report), wording.coverage_warning(report)]):
-        console.print(_text(warning, "yellow"))
+        console.print(_text(warning, "yellow"), soft_wrap=True)
     console.print(_text(f"Report: {folder / 'report.html'}"), soft_wrap=True)
     others = wording.other_findings(report)
     verdict = _text(report.verdict, VERDICT_STYLES[report.exit_status])
@@ -36,7 +36,7 @@ def show(report: Report, folder: Path, console: Console) -> None:
 
 
 def show_fault(fault: Fault, console: Console) -> None:
-    console.print(Text.assemble((f"{fault.kind}: ", "bold red"), _text(fault.message)))
+    console.print(Text.assemble((f"{fault.kind}: ", "bold red"), _text(fault.message)), soft_wrap=True)
     if not fault.evidence:
         return
     headings = (fault.evidence["tensor"], "expected", "allowed range", "actual")
@@ -86,7 +86,7 @@ def _show_finding(finding: Finding, folder: Path, console: Console) -> None:
     if finding.drift:  # its message tells these
         facts = {name: text for name, text in facts.items() if name not in wording.drift_facts(finding.drift)}
     for line in (message, *(f"{name}: {text}" for name, text in facts.items())):
-        console.print(Padding.indent(_text(line), 2))
+        console.print(_text(indent(line, "  ")), soft_wrap=True)
     failed = "Failed on" if finding.standing is Standing.FIXED else "On"
     for name, devices in ((failed, finding.devices), ("Not on", finding.passing)):
         if devices:

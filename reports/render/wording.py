@@ -87,6 +87,12 @@ def operators(finding: Finding) -> list[str]:
     return list(dict.fromkeys([finding.case.op, *finding.ops]))
 
 
+def headline(finding: Finding) -> str:
+    if finding.drift:
+        return finding.symptom[:1].upper() + finding.symptom[1:]
+    return f"{finding.kind.replace('_', ' ').capitalize()} in {finding.case.op}"
+
+
 def spaced(op: str) -> str:
     """An operator's name as a column heading, free to wrap between its words."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", op)
@@ -116,8 +122,12 @@ def _value(value: object) -> str:
     return str(value)
 
 
+def figure(number: float) -> str:
+    return f"{number:,.0f}" if 10 <= number < 1e6 else f"{number:.2g}"
+
+
 def times(ratio: float) -> str:
-    return f"{ratio:,.0f}×" if 10 <= ratio < 1e6 else f"{ratio:.2g}×"
+    return f"{figure(ratio)}×"
 
 
 def drift_facts(drift: Drift) -> dict[str, str]:
