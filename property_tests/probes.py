@@ -1,6 +1,7 @@
 """Small experiments that reveal how a target computes. They use its own operators, so they suit any."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from property_tests.activations import FUNCTIONS, activation_params
 from property_tests.case import STORAGE, Case
 from property_tests.estimate import FORMATS
 from property_tests.operators import SPECS
-from property_tests.properties import Rig, Violation
+from property_tests.properties import Rig, Violation, check
 from property_tests.target import Target
 from property_tests.trial import Trial
 
@@ -26,7 +27,7 @@ WIDTH = 160  # of the sums that probe order: wider than any vector, so some term
 
 
 class Declined(Exception):
-    """No operator of the target takes the probe."""
+    """No operator of the target can carry the probe."""
 
 
 Dots = Callable[..., np.ndarray]
@@ -35,10 +36,17 @@ Dots = Callable[..., np.ndarray]
 def run_all(target: Target) -> dict[str, Any]:
     """By name: a truth value, a word or a number; None where the target declines the probe or fails in it."""
 
+    @cache
+    def is_sound(rows: int, terms: int, dtype: str) -> bool:
+        """Whether it is right on integers. If not, a probe of this shape would show only that fault."""
+        return check(target, Trial.of(_carrier(target, rows, terms, dtype, "none"))).fault is None
+
     def dots(x: Any, w: Any, dtype: str = "F32", activation: str = "none") -> np.ndarray:
-        return _dots(
-            target, np.array(x, STORAGE[dtype], ndmin=2), np.array(w, STORAGE[dtype]), dtype, activation
-        )
+        matrix = np.array(x, STORAGE[dtype], ndmin=2)
+        if not is_sound(*matrix.shape, dtype):
+            raise Declined
+        case = _carrier(target, len(matrix), len(w), dtype, activation)
+        return _run(target, case, {"src": matrix, "weights": np.array(w, STORAGE[dtype])})
 
     probes: dict[str, Callable[[], Any]] = {"fuses multiply-add": lambda: _fuses(dots)}
     for dtype in FORMATS:
@@ -58,22 +66,24 @@ def _attempt(probe: Callable[[], Any]) -> Any:
         return None
 
 
-def _carriers(rows: int, terms: int, dtype: str, activation: str) -> Iterator[Case]:
-    """Cases that multiply a matrix by a vector."""
-    sizes = {"batch": rows, "group_channels": terms, "inputs": terms}
+def _carrier(target: Target, rows: int, terms: int, dtype: str, activation: str) -> Case:
+    """A case that multiplies a matrix by a vector, and that the target accepts."""
+    settings = {
+        "batch": rows,
+        "group_channels": terms,
+        "inputs": terms,
+        "dtype": dtype,
+        "activation": activation,
+    }
     for op, spec in SPECS.items():
         if "weights" in spec.inputs and "activation" in spec.knobs:
             for layout in ("NHWC", "NCHW"):
-                yield spec.simplest(op=op, dtype=dtype, layout=layout, activation=activation, **sizes)
+                if target.validate(case := spec.simplest(op=op, layout=layout, **settings)):
+                    return case
+    raise Declined
 
 
-def _dots(target: Target, x: np.ndarray, w: np.ndarray, dtype: str, activation: str) -> np.ndarray:
-    case = next(
-        (case for case in _carriers(len(x), x.shape[1], dtype, activation) if target.validate(case)), None
-    )
-    if case is None:
-        raise Declined
-    given = {"src": x, "weights": w}
+def _run(target: Target, case: Case, given: dict[str, np.ndarray]) -> np.ndarray:
     inputs = {
         name: given[name].reshape(tensor.shape) if name in given else np.zeros(tensor.shape)
         for name, tensor in case.tensors.items()

@@ -168,7 +168,9 @@ class Inquiry:
             self._anchors[older.id] = [s for s in [survey.sample(older.case)] if s and s.failed]
         anchors = self._anchors[older.id] + self._anchors[newer.id]
         elsewhere = [region for f, region in self._mapped(lab.device) if f is not older and f is not newer]
-        joint = survey.join(anchors, (older.region, newer.region), elsewhere, seconds / 2)
+        joint = survey.join(
+            anchors, (older.region, newer.region), elsewhere, seconds / 2, flaky=older.flaky and newer.flaky
+        )
         if joint is None:
             return None
         self._findings[:] = [f for f in self._findings if f is not newer]

@@ -52,6 +52,8 @@ def triage(
     for finding, before in zip(known, inside, strict=True):
         finding.spread = finding.failures - before >= max(SPREAD_FAILURES, SPREAD_SHARE * finding.failures)
     rest = group_roughly(store, (failure for inquiry in inquiries for failure in inquiry.open), findings)
+    # A find that explains none of the run's failures is an outlying part of a fault that does.
+    findings[len(known) :] = [finding for finding in findings[len(known) :] if finding.failures]
     return _across_families(findings) + rest
 
 

@@ -14,6 +14,7 @@ from property_tests.regions import Condition, Region, learn
 ROUNDS = 5
 ROUND_SIZE = 70
 MAX_WORK = 2_000_000  # of a variation, unless the fault needs more
+WEAK_FILLS = ("tiny", "sparse")  # wide bounds and zeros let many a wrong sum pass
 CODE_PATH = ("op", "method", "dtype", "layout", "builtin")
 MIN_GAP = 6  # samples, with fewer of which two regions count as touching
 
@@ -66,12 +67,14 @@ class Survey:
         regions: tuple[Region, Region],
         elsewhere: Sequence[Region],
         seconds: float,
+        *,
+        flaky: bool,
     ) -> Region | None:
         """One region for both, if the cases between them fail as well. Between two faults, cases pass."""
         self._begin(seconds, anchors)
         if self._rule and any(anchor.features["broken"] != self._rule for anchor in anchors):
             return None
-        if self._lab.repeats > 1:  # a flaky fault has no sharp edges
+        if flaky:  # such a fault has no sharp edges
             return self._learn(anchors, elsewhere)
         if not any(anchor.features["integer_data"] for anchor in anchors):
             return self._join_by_code_path(anchors, regions, elsewhere)
@@ -129,9 +132,7 @@ class Survey:
                 return not in_any(elsewhere, sample.features)
             if self._lab.repeats > 1 and sample.case in self._tried_once:
                 return False
-            return (
-                sample.case.fill != "tiny" or self._symptom != WRONG_VALUES
-            )  # its bounds admit nearly anything
+            return sample.case.fill not in WEAK_FILLS or self._symptom != WRONG_VALUES
 
         return [sample for sample in self._samples.values() if sample and tells(sample)]
 

@@ -156,3 +156,7 @@ def test_the_library_may_decline_only_what_its_table_says():
 )
 def test_probes_reveal_the_arithmetic(target, expected):
     assert run_all(target()).items() >= expected.items()
+
+
+def test_probes_say_nothing_of_a_target_that_is_simply_wrong():
+    assert set(run_all(doing(lambda t: t["dst"].__iadd__(1))).values()) == {None}

@@ -77,7 +77,7 @@ def test_a_failure_that_needs_earlier_cases_comes_with_them(farm):
 
 
 def test_a_process_that_wears_out_is_one_finding_and_no_sick_device(farm):
-    summary = farm.check("WearsOut", cases=farm.widths(*range(1, 31)), more=("--shrink-time", 8), exits=1)
+    summary = farm.check("WearsOut", cases=farm.widths(*range(1, 31)), exits=1)
     (finding,) = summary["findings"]
     assert (summary["complete"], "only after 10 earlier" in finding["summary"]) == (True, True)
 
