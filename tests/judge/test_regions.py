@@ -43,3 +43,12 @@ def test_shrinking_keeps_only_what_the_fault_needs(cases):
 
 def test_shrinking_gives_up_when_time_is_out(cases):
     assert shrink(cases[0], lambda candidate: True, seconds=-1) == cases[0]
+
+
+def test_shrinking_finds_a_small_size_far_below_a_large_one():
+    smallest = shrink(convolution(group_channels=31), lambda case: features_of(case)["channels"] % 4 == 3, 60)
+    assert smallest == convolution(group_channels=3)
+
+
+def test_the_simplest_case_stays():
+    assert shrink(convolution(), lambda candidate: True, 60) == convolution()
