@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
 
-.PHONY: run test setup lint test-fleet test-acl arm acl lock
+.PHONY: run test setup lint test-fleet test-arm test-acl arm acl lock
 
 run: setup  ## Check 2,000 convolution cases on every device of this machine
 	$(BIN)/farm run --suite conv
@@ -32,6 +32,9 @@ test-fleet: setup  ## Needs root: it makes network namespaces
 
 arm: setup  ## Emulated Cortex-A53 and Cortex-A76 workers, in build/arm
 	scripts/arm.sh
+
+test-arm: arm
+	$(PYTEST) -n 2 -m arm tests
 
 acl: setup  ## The real Arm Compute Library, in build/acl
 	scripts/acl.sh

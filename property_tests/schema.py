@@ -62,7 +62,11 @@ def explain(error: ValidationError, known_keys: Iterable[str], prefix: str = "")
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     place = prefix + ".".join(map(str, problem["loc"]))
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        return f"{place}: {unknown(str(problem['loc'][-1]), known_keys)}"
+        key, keys = str(problem["loc"][-1]), list(known_keys)
+        if key in keys:
+            return f"{place}: this key belongs at another level"
+        close = difflib.get_close_matches(key.lower(), keys, n=1)
+        return f"{place}: no such key" + "".join(f"; did you mean {name!r}?" for name in close)
     found = "" if problem["type"] in ("missing", "value_error") else f", but is {problem['input']!r:.60}"
     return f"{place}: {problem['msg'].removeprefix('Value error, ')}{found}"
 

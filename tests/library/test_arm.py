@@ -19,9 +19,7 @@ check_half_rounding(device)
 print(json.dumps(device.identity | {"openblas": [name for name in os.environ if "OPENBLAS" in name]}))
 """
 
-pytestmark = pytest.mark.skipif(
-    not (ROOT / "build/arm/cortex-a76").exists() and not os.environ.get("CI"), reason="run `make arm` first"
-)
+pytestmark = pytest.mark.arm
 
 
 @pytest.mark.parametrize("core", ["cortex-a53", "cortex-a76"])

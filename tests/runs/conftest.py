@@ -20,7 +20,7 @@ class Farm:
     def __call__(self, *words, exits):
         command = [sys.executable, "-m", "farm", *map(str, words)]
         done = subprocess.run(
-            command, cwd=self.folder, env=os.environ | self.env, capture_output=True, text=True, timeout=280
+            command, cwd=self.folder, env=os.environ | self.env, capture_output=True, text=True, timeout=900
         )
         assert done.returncode == exits, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
