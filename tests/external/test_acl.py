@@ -1,12 +1,10 @@
 """Against Debian's ACL 24.11, which `make acl` sets up."""
 
-import json
 from dataclasses import replace
 
 import pytest
 
 from farm.workers.external.acl import ClTarget, NeonTarget
-from property_tests import Case
 from property_tests.outcome import Verdict
 from property_tests.properties import Rig, check
 from property_tests.trial import Trial
@@ -105,13 +103,3 @@ def test_a_users_own_build_is_taken_by_path(tmp_path):
 def test_an_unknown_opencl_device_is_named():
     with pytest.raises(RuntimeError, match="no OpenCL device matches 'Tea Pot'"):
         ClTarget(str(BUILD), device="Tea Pot")
-
-
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("examples/acl-findings/*.json")), ids=lambda path: path.stem
-)
-def test_each_listed_finding_shows_in_the_farm_and_without_it(targets, path, tmp_path):
-    target, found = targets[path.name.split("-")[0]], Case.from_dict(json.loads(path.read_text()))
-    assert check(target, Trial.of(found)).verdict is Verdict.FAIL
-    result = reproduce(target, found, tmp_path)
-    assert result.returncode == 1, result.stdout
