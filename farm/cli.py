@@ -41,4 +41,5 @@ def main() -> None:
     Exit status: 0 nothing new; 1 new findings; 2 bad usage or input; 3 no new findings, but the run is
     incomplete or a device checked nothing.
     """
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # for terminals without "×"
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(user_cache_path("farm") / "hypothesis"))
