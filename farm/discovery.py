@@ -82,7 +82,7 @@ def target_devices(host: str, targets: Sequence[str]) -> list[Device]:
                 sandbox.call(session.look_up, factory)
         except SandboxError as error:
             raise UsageError(f"--target {text}: {error}") from None
-        devices.append(Device(host, "target", name, factory, launch=launch))
+        devices.append(Device(host, "target", name, factory, launch=launch, origin=("--target", text)))
     return devices
 
 
@@ -98,6 +98,7 @@ def _configured(host: str, entry: DeviceEntry, path: Path) -> Device:
     launch = Launch(entry.launcher, entry.python, {name: str(v) for name, v in entry.env.items()}, folder)
     complaint = entry.complaint.pattern if entry.complaint else None
     device = Device(host, entry.backend, entry.name, "", entry.options, launch, entry.emulated, complaint)
+    device = replace(device, origin=("--config", os.path.relpath(path)))
     if entry.backend in LIBRARY_BACKENDS:
         options = {"backend": entry.backend, "pattern": entry.base}
         return replace(device, factory="farm.workers.session:library_target", options=options)

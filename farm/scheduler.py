@@ -41,9 +41,8 @@ class Scheduler:
         self._plan, self._store, self._transport = plan, store, transport
         self._on_progress, self._before_sweep = on_progress, before_sweep
         self._feed = Feed(plan, store, transport)
-        self._seats = {
-            device: Seat() for device in store.devices()
-        }  # on resuming, those of before are awaited
+        unfinished = (device for device in store.devices() if store.done(device) != plan.cases)
+        self._seats = {device: Seat() for device in unfinished if plan.address}  # boards may yet come back
         self._changed = threading.Event()
         self._errors: list[BaseException] = []
         self._deadline = float("inf")
@@ -94,7 +93,9 @@ class Scheduler:
                 and not seat.finished
                 and (first_time or (may_retry and time.monotonic() > seat.retry_at))
             ):
-                self._store.update_device(device.id, backend=device.backend, emulated=device.emulated)
+                self._store.update_device(
+                    device.id, backend=device.backend, emulated=device.emulated, origin=device.origin
+                )
                 seat.working, seat.retry_at = True, time.monotonic() + POLL_SECONDS
                 threading.Thread(target=self._work, args=(device, seat), name=device.id, daemon=True).start()
 

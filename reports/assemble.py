@@ -56,6 +56,7 @@ def assemble(
     ):
         baseline = Baseline.model_validate(stored)
     for finding in findings:
+        finding.origins = {device: facts.get(device, {}).get("origin", []) for device in finding.devices}
         _judge(finding, baseline, fail_on_drift or any(plan["fail_on_drift"] for plan in plans))
     findings.sort(key=lambda f: (ATTENTION.index(f.standing), SEVERITY.index(f.kind), -f.failures, f.id))
 

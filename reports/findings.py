@@ -50,6 +50,7 @@ class Finding:
     evidence: dict[str, Any] | None = None  # of `case`; see property_tests/evidence.py
     first_evidence: dict[str, Any] | None = None  # of the case before shrinking, where a pattern shows better
     drift: Drift | None = None
+    origins: dict[str, list[str]] = field(default_factory=dict)  # by device, the options that add it
     spread: bool = False  # it now fails well outside the region in which it was known
     standing: Standing = Standing.NEW
     reason: str = ""  # the waiver's

@@ -33,6 +33,7 @@ class Device:
     launch: Launch = Launch()
     emulated: bool = False
     complaint: str | None = None  # a pattern in the sandbox's output that fails a case, for checking drivers
+    origin: tuple[str, ...] = ()  # the options that add it, for a `farm repro` line
 
     @property
     def id(self) -> str:

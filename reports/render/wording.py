@@ -99,9 +99,10 @@ def spaced(op: str) -> str:
 
 
 def repro_line(finding: Finding, folder: Path = Path(), device: str = "") -> str:
-    """For `device`, or else the first that fails."""
+    """For `device`, or else the first that fails. It leaves out the host, so that it works at a desk."""
     file, device = str(folder / finding.case_file), device or next(iter(finding.devices), "")
-    option = ["--device", glob.escape(device)] if device else []
+    pattern = "*/" + glob.escape(device.partition("/")[2])
+    option = [*finding.origins.get(device, ()), "--device", pattern] if device else []
     return printable(shlex.join(["farm", "repro", "./" * file.startswith("-") + file, *option]))
 
 

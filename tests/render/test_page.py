@@ -103,7 +103,7 @@ def test_a_reader_gets_from_the_matrix_to_a_picture_and_a_repro_line(browse):
         "cells": ["warn", "good", "good", "bad", "waived", "good"],
         "size": [7, 6],
         "opacity": [0, 0, 0, 0, 0, 0, 255],
-        "copied": f"farm repro 'my run/cases/3fa9c1.json' --device {GPU}",
+        "copied": f"farm repro 'my run/cases/3fa9c1.json' --device '*/{GPU.partition('/')[2]}'",
         "emulated": [True, False],
         "flagged": [0, 2],
         "filtered": [["finding-aaaaaa"], ["finding-d71f70"], []],

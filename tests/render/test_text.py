@@ -57,7 +57,7 @@ def test_a_shell_reads_the_repro_line_as_meant(folder):
 def test_the_terminal_ends_with_the_verdict():
     text = printed(terminal.show, report([finding(), drift()]), Path("out"))
     assert text.splitlines()[-1] == "1 new finding (1 noted)"
-    assert f"  farm repro out/cases/3fa9c1.json --device {GPU}" in text.splitlines()
+    assert f"  farm repro out/cases/3fa9c1.json --device '*/{GPU.partition('/')[2]}'" in text.splitlines()
     assert f"{GPU} 300 60 15 7 0 90%" in " ".join(text.split())
     assert max(map(len, text.splitlines())) <= 80
 
@@ -121,7 +121,9 @@ def test_junit_fails_only_new_findings(standing, result):
 def test_junit_gives_each_device_its_own_repro_line():
     root = ElementTree.fromstring(junit.render(report([finding(devices=[CPU, GPU])])))
     lines = [failure.text.splitlines()[-1] for failure in root.iter("failure")]
-    assert lines == [f"farm repro cases/3fa9c1.json --device {name}" for name in (CPU, GPU)]
+    assert lines == [
+        f"farm repro cases/3fa9c1.json --device '*/{name.partition('/')[2]}'" for name in (CPU, GPU)
+    ]
     assert root.get("failures") == "2"
 
 

@@ -1,6 +1,7 @@
 """One fault is one finding, with its smallest case and its region; a sick device is none."""
 
 import json
+import shlex
 
 from property_tests import Case
 from tests.model import convolution
@@ -51,7 +52,8 @@ def test_each_unchecked_rule_is_a_finding(farm):
 def test_a_flaky_fault_is_one_flaky_finding_that_reproduces(farm):
     (finding,) = farm.check("Flaky", cases=150, exits=1)["findings"]
     assert (finding["kind"], finding["flaky"]) == ("nondeterministic", True)
-    farm("repro", finding["id"], *farm.only("Flaky"), exits=1)
+    printed = next(line for line in farm("report", "out", exits=1).splitlines() if "farm repro" in line)
+    farm(*shlex.split(printed)[1:], exits=1)
 
 
 def test_a_crash_and_a_hang_are_charged_to_their_cases(farm):
