@@ -27,8 +27,8 @@ lint: setup
 	$(BIN)/lint-imports
 
 test-fleet: setup  ## Needs root: it makes network namespaces
-	@scripts/apt.sh iproute2 nftables
-	$(PYTEST) -m fleet tests/fleet
+	@scripts/apt.sh iproute2 openssl
+	$(PYTEST) -n 3 --dist loadscope -m fleet tests/fleet
 
 arm: setup  ## Emulated Cortex-A53 and Cortex-A76 workers, in build/arm
 	scripts/arm.sh
