@@ -1,6 +1,6 @@
 """The results, as the Markdown of docs/detection.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 from typing import Any
 
@@ -8,15 +8,15 @@ from benchmarks.faults.planting import Fault
 
 
 def tables(corpus: Sequence[Fault], results: dict[str, dict[str, Any]]) -> str:
+    """In the totals, the farm must find a fault on every seed, and plain hypothesis on any."""
     farm, acl, plain = results["farm"], results["acl"], results["hypothesis"]
 
     def totals(title: str, faults: Sequence[Fault]) -> list[object]:
-        def on_seeds(found: dict[str, Any]) -> str:
-            every, some = (sum(how(found.get(f.name, [False])) for f in faults) for how in (all, any))
-            return f"{every} ({some})" if found else "-"
+        def count(found: dict[str, Any], how: Callable[[Any], bool]) -> object:
+            measured = all(fault.name in found for fault in faults)
+            return sum(how(found[fault.name]) for fault in faults) if measured else "-"
 
-        by_acl = sum(acl.get(fault.name, False) for fault in faults) if acl else "-"
-        return [title, len(faults), on_seeds(farm), by_acl, on_seeds(plain)]
+        return [title, len(faults), count(farm, all), count(acl, bool), count(plain, any)]
 
     def details(fault: Fault) -> list[object]:
         name = fault.name
