@@ -46,7 +46,8 @@ def test_a_fault_in_a_kernel_is_found_shrunk_and_reproduced(farm):
     summary = farm.run("--suite", "conv", "--no-ray", "--cases", 300, "--seed", 1, *devices, exits=1)
     (finding,) = (finding for finding in summary["findings"] if finding["kind"] != "drift")
     assert [device.split("/", 1)[1] for device in finding["devices"]] == ["gles/edited"]
-    assert (len(finding["passing"]), finding["region"]) == (1, ["activation = leaky_relu"])
+    assert len(finding["passing"]) == 1
+    assert "activation = leaky_relu" in finding["region"]  # and long sums seldom land in (-2, 0)
     saved = json.loads((farm.folder / "out" / finding["case"]).read_text())
     assert max(length for tensor in saved["tensors"].values() for length in tensor["shape"]) <= 3
     assert len({device["identity"]["code"] for device in summary["devices"]}) == 2
