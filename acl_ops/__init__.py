@@ -1,7 +1,7 @@
 """Neural-network operators in the model of the Arm Compute Library, for the CPU, OpenCL and OpenGL ES."""
 
 from acl_ops import cl, cpu, gles
-from acl_ops.activation import ActivationFunction, ActivationInfo
+from acl_ops.activation import ACTIVATIONS, ActivationInfo
 from acl_ops.device import BACKENDS, Device, DeviceNotFoundError, find_devices, open_device
 from acl_ops.memory import Lifetime, MemoryInfo, MemoryManager
 from acl_ops.operators import OPERATORS
@@ -12,9 +12,9 @@ from acl_ops.tensor import HostTensor, Tensor
 from acl_ops.tensor_info import DataLayout, DataType, QuantizationInfo, TensorInfo
 
 __all__ = [
+    "ACTIVATIONS",
     "BACKENDS",
     "OPERATORS",
-    "ActivationFunction",
     "ActivationInfo",
     "ConfigurationError",
     "Conv2dInfo",

@@ -13,10 +13,13 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from acl_ops.kernels import Kernel
+from acl_ops.formula import Formula
+from acl_ops.kernels import Constant, Contraction, Kernel
+from acl_ops.tensor_info import DataType
 
 BACKENDS = ("cpu", "cl", "gles")
 MAX_INDEX = 2**31 - 2**20  # kernels index with 32 bits, and round sizes up to whole tiles and groups
+WORK_PER_ELEMENT = 32  # what moving an element costs, in multiply-adds
 
 Launch = Callable[[], None]
 T = TypeVar("T")
@@ -48,6 +51,7 @@ class Region(NamedTuple):
 class Limits:
     buffer_bytes: int
     terms_per_launch: int = MAX_INDEX  # of one sum
+    rounds: int = 2**62  # of a formula's loops, for one index
     work_per_launch: int = 2**62  # in multiply-adds
     group_size: int = 64  # invocations, unless a kernel allows fewer
     groups_per_launch: int = 65535
@@ -58,7 +62,9 @@ class Device(ABC):
     shares_host_memory: ClassVar[bool] = False  # if so, any numpy array is a buffer, from its first element
     identity: dict[str, str]
     limits: Limits
-    tile_rows: int  # of a contraction
+    tile_rows: int  # of a contraction with an indirection buffer
+    has_half_arithmetic: bool = False
+    dot_product_type: DataType | None = None  # the bytes that one instruction multiplies by four S8 and sums
     relaxed_math: bool = False  # exp, tanh and the like may be less accurate than OpenCL's full profile asks
 
     def active(self) -> AbstractContextManager[object]:
@@ -78,12 +84,24 @@ class Device(ABC):
         """Wait for earlier launches, and fill a contiguous array."""
 
     @abstractmethod
-    def panel_width(self, columns: int) -> int:
+    def panel_width(self, columns: int, dtype: DataType) -> int:
         """How many columns of a contraction's second operand to pack side by side."""
 
-    @abstractmethod
     def bind(self, kernel: Kernel, regions: Mapping[str, Region]) -> Launch:
         """Compile the kernel if need be, and fix its arguments."""
+        match kernel:
+            case Formula():
+                return self.bind_formula(kernel, regions)
+            case Contraction():
+                return self.bind_contraction(kernel, regions)
+            case Constant(dst):
+                return lambda: self.upload(regions[dst.slot], kernel.array())
+
+    @abstractmethod
+    def bind_formula(self, formula: Formula, regions: Mapping[str, Region]) -> Launch: ...
+
+    @abstractmethod
+    def bind_contraction(self, kernel: Contraction, regions: Mapping[str, Region]) -> Launch: ...
 
 
 def find_devices(backend: str) -> dict[str, Callable[[], Device]]:

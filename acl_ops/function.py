@@ -23,16 +23,20 @@ class Function(Configurable):
         super().__init__(device)
         self._memory_manager = memory_manager or MemoryManager()
 
-    def configure(self, *args: Any, **named: Any) -> Tensor | HostTensor:
-        """Gives `dst`, which is made if left out. Raises `ConfigurationError` for what `validate` refuses."""
+    def configure(self, *args: Any, **named: Any) -> Any:
+        """Gives `dst`, or a tuple if there are other outputs. Those that were left out are made.
+
+        Raises `ConfigurationError` for what `validate` refuses.
+        """
         definition, given = self._arguments(args, named)
         tensors: dict[str, Tensor | HostTensor] = {
             name: HostTensor(tensor, definition.layouts[0]) if isinstance(tensor, np.ndarray) else tensor
             for name, tensor in given.items()
         }
         plan, infos = definition.plan(self.device, {name: self._info(t) for name, t in tensors.items()})
-        tensors.setdefault("dst", Tensor(infos["dst"]))
-        outputs = ("dst", *definition.state)
+        tensors |= {name: Tensor(info) for name, info in infos.items() if name not in tensors}
+        self._written = definition.names(definition.outputs, infos)
+        outputs = (*self._written, *definition.names(definition.state, infos))
         for name, tensor in tensors.items():
             if isinstance(tensor, Tensor):
                 tensor.place(self.device)
@@ -47,7 +51,7 @@ class Function(Configurable):
         self._infos = infos
         self._run = Stage(self.device, plan.run)
         self._persistent: dict[str, Region] | None = None
-        return tensors["dst"]
+        return definition.results(tensors)
 
     def prepare(self) -> None:
         """Pack the weights, mark them as unused and let go of them. The first `run` calls it if need be."""
@@ -93,6 +97,6 @@ class Function(Configurable):
             return tensor.region(self.device)
         if name not in self._copies:
             return Region(tensor.array, -info.offset * info.dtype.size)
-        if name != "dst":
+        if name not in self._written:
             self._copies[name].write(tensor.array)
         return self._copies[name].region(self.device)

@@ -1,50 +1,23 @@
-"""The kernel families. Operators are composed of these, and a back end implements nothing else."""
+"""The three kinds of kernel. Operators are composed of these, and a back end implements nothing else."""
 
-from collections.abc import Iterator
-from enum import IntEnum
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
-from acl_ops.activation import IDENTITY, ActivationInfo
-from acl_ops.tensor_info import Shape
+import numpy as np
+from numpy.typing import ArrayLike
+
+from acl_ops.formula import Formula
 from acl_ops.view import View
 
 
-class Bound(NamedTuple):
-    """Holds at an index where 0 <= start + index · steps < limit. Steps are not negative."""
+class Constant(NamedTuple):
+    """Fills a dense view with values that the host works out when they are needed."""
 
-    start: int
-    steps: Shape
-    limit: int
-
-
-class Gather(NamedTuple):
-    """The index map: dst[i] = src[i] where both bounds hold, and 0 elsewhere.
-
-    It copies bits, or converts between F16 and F32.
-    """
-
-    src: View
     dst: View
-    bounds: tuple[Bound, ...] = ()
+    values: Callable[[], ArrayLike]
 
-    def two_bounds(self) -> tuple[Bound, ...]:
-        always = Bound(0, (0,) * len(self.dst.shape), 1)
-        return (*self.bounds, always, always)[:2]
-
-
-class Operation(IntEnum):
-    FIRST = 0  # the second operand is not read
-    ADD = 1
-
-
-class Elementwise(NamedTuple):
-    """dst[i] = activation(operation(a[i], b[i])), computed in F32."""
-
-    operation: Operation
-    a: View
-    b: View
-    dst: View
-    activation: ActivationInfo = IDENTITY
+    def array(self) -> np.ndarray:
+        return np.ascontiguousarray(self.values(), self.dst.dtype.storage).reshape(self.dst.shape)
 
 
 class Window(NamedTuple):
@@ -60,36 +33,38 @@ class Window(NamedTuple):
     dilation_x: int = 1
 
 
-class Indirection(NamedTuple):
-    """Fill table[tile, tap, row] with the offset of the pixel that the tap reads, or -1 outside the image."""
+class Terms(NamedTuple):
+    """Part of a reduction."""
 
-    table: View
-    image_shape: Shape  # (N, H, W)
-    image_strides: Shape
-    output_shape: Shape  # (N, H, W)
-    window: Window
+    first_tap: int
+    end_tap: int
+    first_channel: int
+    end_channel: int
 
 
 class Contraction(NamedTuple):
-    """dst = activation(alpha · Σ a·b + beta · c), summed in F32 over the window's taps and the channels.
+    """Sums a·b over the window's taps and the channels, and hands each sum to `finish`.
 
-    A matrix product is the case of a 1x1 window on an image of one row.
+    A matrix product is the case of a 1x1 window on an image of one row. Both operands are F32, F16 or S32,
+    which is then the type of the sums. Or `a` holds bytes, and each word of `b` the weights of four channels.
     """
 
-    a: View  # (groups, N, H, W, channels) in F32, with adjacent channels
-    b: View  # (groups, panels, taps · channels, panel width) in F32, dense
-    c: View | None  # shaped like dst
-    dst: View  # (groups, N, H, W, columns)
+    a: View  # (groups, N, H, W, channels), with adjacent channels
+    b: View  # (groups, panels, taps, channels, panel width), dense
     window: Window
-    alpha: float
-    beta: float
-    activation: ActivationInfo
-    table: View | None  # from `Indirection`, for a device that does not work out addresses itself
-    partial: View | None  # F32 sums between launches, for a device that splits long reductions
+    terms: Terms  # all of them, unless the device limits a launch
+    padding: int  # the byte that taps outside the image read; other types read 0
+    table: View | None  # (tiles, taps, tile rows): the offset of each tap's pixel in `a`, or -1 outside
+    finish: Formula  # over (groups, N, H, W, columns); the sums take the place of its first argument
 
 
-Kernel = Gather | Elementwise | Indirection | Contraction
+Kernel = Formula | Contraction | Constant
 
 
-def slots(kernels: list[Kernel]) -> Iterator[str]:
-    return (field.slot for kernel in kernels for field in kernel if isinstance(field, View))
+def views(parts: Iterable[Any]) -> Iterator[View]:
+    """Those of kernels, or of their arguments."""
+    for part in parts:
+        if type(part) is View:
+            yield part
+        elif isinstance(part, tuple):
+            yield from views(part)

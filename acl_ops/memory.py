@@ -19,6 +19,7 @@ class MemoryInfo(NamedTuple):
     slot: str
     lifetime: Lifetime
     size: int  # in bytes
+    element_size: int = 4
     alignment: int = 64
 
 

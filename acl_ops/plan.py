@@ -1,17 +1,22 @@
 """What an operator composes: its workspace, and the kernels of its prepare and run stages."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from acl_ops.activation import IDENTITY, ActivationInfo
+from numpy.typing import ArrayLike
+
 from acl_ops.device import Device
-from acl_ops.kernels import Bound, Contraction, Gather, Indirection, Kernel, Window
+from acl_ops.formula import Formula
+from acl_ops.kernels import Constant, Kernel
 from acl_ops.memory import Lifetime, MemoryInfo
-from acl_ops.tensor_info import DataType, Shape, ceil_div, dense_strides
-from acl_ops.view import View
+from acl_ops.rules import unsupported
+from acl_ops.tensor_info import MAX_RANK, DataType, Shape, dense_strides, with_rank
+from acl_ops.view import View, merge_axes
 
-POINTWISE = Window()
+SHORT_ROW = 8
+MAX_LAUNCHES = 2**14
 
 
 class Plan:
@@ -29,62 +34,66 @@ class Plan:
         self._stage.append(kernel)
 
     @contextmanager
-    def preparing(self) -> Iterator[None]:
+    def preparing(self, only_once: bool = True) -> Iterator[None]:
         """Kernels added inside run once, before the first run."""
-        outer, self._stage = self._stage, self.prepare
+        outer = self._stage
+        self._stage = self.prepare if only_once else outer
         yield
         self._stage = outer
 
     def scratch(
-        self, name: str, shape: Shape, dtype: DataType = DataType.F32, lifetime: Lifetime = Lifetime.TEMPORARY
+        self, name: str, shape: Shape, dtype: DataType = DataType.F32, lifetime: Lifetime | None = None
     ) -> View:
+        """By default it is persistent if made while preparing, and else temporary."""
+        if lifetime is None:
+            lifetime = Lifetime.PERSISTENT if self._stage is self.prepare else Lifetime.TEMPORARY
         slot = f"{name}.{len(self.workspace)}"
-        self.workspace.append(MemoryInfo(slot, lifetime, math.prod(shape) * dtype.size))
+        self.workspace.append(MemoryInfo(slot, lifetime, math.prod(shape) * dtype.size, dtype.size))
         return View(slot, dtype, shape, dense_strides(shape))
 
-    def pack(self, matrix: View, constant: bool = True) -> View:
-        """Lay out (groups, one to three axes of depth, columns) as the second operand of a contraction."""
-        groups, *depth, columns = matrix.shape
-        width = self.device.panel_width(columns)
-        panels = ceil_div(columns, width)
-        lifetime = Lifetime.PERSISTENT if constant else Lifetime.TEMPORARY
-        packed = self.scratch("packed", (groups, panels, math.prod(depth), width), lifetime=lifetime)
-        group_stride, *strides = matrix.strides
-        src = matrix.restrided((groups, panels, *depth, width), (group_stride, width * strides[-1], *strides))
-        within_columns = Bound(0, (0, width, *[0] * len(depth), 1), columns)
-        (self.prepare if constant else self.run).append(
-            Gather(src, packed.split(2, *depth), (within_columns,))
-        )
-        return packed
+    def scratch_like(self, name: str, shape: Shape, model: View) -> View:
+        return self.scratch(name, shape, model.dtype)._replace(quantization=model.quantization)
 
-    def contract(
+    def constant(self, name: str, shape: Shape, dtype: DataType, values: Callable[[], ArrayLike]) -> View:
+        with self.preparing():
+            view = self.scratch(name, shape, dtype)
+            self.add(Constant(view, values))
+        return view
+
+    def launch(
         self,
-        a: View,
-        packed: View,
-        c: View | None,
-        dst: View,
-        window: Window = POINTWISE,
-        alpha: float = 1.0,
-        beta: float = 1.0,
-        activation: ActivationInfo = IDENTITY,
-        indirect: bool = False,
+        function: Callable[..., None],
+        shape: Shape,
+        *arguments: Any,
+        rounds: int = 1,
+        **constants: Hashable,
     ) -> None:
-        """Add a `Contraction`, with whatever its operands and this device need first."""
-        a, dst = a.with_rank(5), dst.with_rank(5)
-        if a.dtype != DataType.F32 or min(a.strides) < 0 or (a.strides[4] != 1 and a.shape[4] > 1):
-            given, a = a, self.scratch("widened", a.shape)
-            self.add(Gather(given, a))
-        table = self._indirection(a, dst, window) if indirect else None
-        split = packed.shape[2] > self.device.limits.terms_per_launch
-        partial = self.scratch("partial", dst.shape) if split else None
-        c = c and c.broadcast(dst.shape)
-        self.add(
-            Contraction(a, packed, c, dst, window, float(alpha), float(beta), activation, table, partial)
-        )
+        """Add a `Formula`. The CPU runs the last axis of `shape` in vectors, so it should be adjacent."""
+        if rounds > self.device.limits.rounds:
+            unsupported(f"one output takes {rounds} steps, and the device allows {self.device.limits.rounds}")
+        self.add(Formula(function, shape, arguments, tuple(constants.items()), rounds))
 
-    def _indirection(self, a: View, dst: View, window: Window) -> View:
-        rows = self.device.tile_rows
-        shape = (ceil_div(math.prod(dst.shape[1:4]), rows), window.height * window.width, rows)
-        table = self.scratch("indirection", shape, DataType.S32, Lifetime.PERSISTENT)
-        self.prepare.append(Indirection(table, a.shape[1:4], a.strides[1:4], dst.shape[1:4], window))
-        return table
+    def require_launches(self, count: int) -> None:
+        """Call it before a loop that adds kernels, whose length depends on the sizes."""
+        if count > MAX_LAUNCHES:
+            unsupported(f"it would take {count} launches, and the limit is {MAX_LAUNCHES}")
+
+    def map(self, function: Callable[..., None], *arguments: Any, **constants: Any) -> None:
+        """Launch a formula that only takes views at its own index. They broadcast to the last of them."""
+        places = [n for n, argument in enumerate(arguments) if type(argument) is View]
+        shape = arguments[places[-1]].shape
+        shape, *strides = self.merged(shape, *[arguments[n].broadcast(shape).strides for n in places])
+        merged = list(arguments)
+        for n, steps in zip(places, strides, strict=True):
+            merged[n] = merged[n].restrided(shape, steps)
+        self.launch(function, shape, *merged, **constants)
+
+    def merged(self, shape: Shape, *strides: Shape) -> list[Shape]:
+        """The same walk with a last axis as long as can be, at the one rank that is compiled."""
+        walks = merge_axes(shape, *strides)
+        if walks[0][-1] < SHORT_ROW and self.device.backend == "cpu":
+            longest = walks[0].index(max(walks[0]))
+            walks = [(*axes[:longest], *axes[longest + 1 :], axes[longest]) for axes in walks]
+        if len(walks[0]) > MAX_RANK:
+            unsupported(f"the tensors' axes do not merge into {MAX_RANK}")
+        return [with_rank(walks[0], MAX_RANK), *[with_rank(steps, MAX_RANK, 0) for steps in walks[1:]]]

@@ -5,6 +5,8 @@ from typing import NoReturn
 from acl_ops.status import ConfigurationError, Status
 from acl_ops.tensor_info import ASYMMETRIC, DataType, Shape, TensorInfo, significant, with_rank
 
+SMALLEST_SCALE = 2.0**-60
+
 
 def invalid(why: str) -> NoReturn:
     raise ConfigurationError(Status.invalid(why))
@@ -37,9 +39,28 @@ def require_dtype(dtype: DataType, **tensors: TensorInfo | None) -> None:
             invalid(f"{name}: dtype is {tensor.dtype}, expected {dtype}")
 
 
-def require_weighted_dtypes(src: TensorInfo, weights: TensorInfo, biases: TensorInfo | None) -> None:
-    """All have one dtype, except that 8-bit `src` takes any 8-bit weights, and S32 biases."""
+def require_weighted_dtypes(
+    src: TensorInfo, weights: TensorInfo, biases: TensorInfo | None, filters: int
+) -> None:
+    """8-bit `src` takes any 8-bit weights and S32 biases, and BF16 F32 biases. Else all have one dtype."""
     quantized = src.dtype in ASYMMETRIC
     if not (quantized and weights.dtype in (*ASYMMETRIC, DataType.QSYMM8_PER_CHANNEL)):
         require_dtype(src.dtype, weights=weights)
-    require_dtype(DataType.S32 if quantized else src.dtype, biases=biases)
+    require_dtype(DataType.S32 if quantized else product_dtype(src.dtype), biases=biases)
+    if (count := len(weights.quantization.scales)) not in (1, filters):
+        invalid(f"weights: {count} scales for {filters} filters")
+
+
+def product_dtype(dtype: DataType) -> DataType:
+    return DataType.F32 if dtype == DataType.BF16 else dtype
+
+
+def require_quantization(name: str, tensor: TensorInfo) -> None:
+    scales, offset = tensor.quantization.scales, tensor.quantization.offset
+    if not scales or not all(SMALLEST_SCALE <= scale <= 1 / SMALLEST_SCALE for scale in scales):
+        invalid(f"{name}: scales must be from 2^-60 to 2^60")
+    if len(scales) > 1 and tensor.dtype != DataType.QSYMM8_PER_CHANNEL:
+        invalid(f"{name}: {tensor.dtype} has one scale, not {len(scales)}")
+    lowest, highest = (0, 0) if tensor.dtype.startswith("QSYMM") else tensor.dtype.limits
+    if not lowest <= offset <= highest:
+        invalid(f"{name}: the offset {offset} is not from {lowest} to {highest}")

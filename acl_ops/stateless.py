@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, ClassVar
 
-from acl_ops.definition import Definition
+from acl_ops.definition import Definition, named_members
 from acl_ops.device import Device, Launch, Region, open_device
-from acl_ops.kernels import Kernel, slots
+from acl_ops.kernels import Kernel, views
 from acl_ops.memory import MemoryInfo
 from acl_ops.plan import Plan
 from acl_ops.status import ConfigurationError, Status
 from acl_ops.tensor import Tensor
-from acl_ops.tensor_info import TensorInfo
 
 TensorPack = Mapping[str, Tensor]  # by tensor name or workspace slot
 
@@ -20,7 +19,7 @@ class Stage:
     """The kernels of prepare or of run. They are bound anew only when their memory has moved."""
 
     def __init__(self, device: Device, kernels: list[Kernel]) -> None:
-        self.slots = tuple(dict.fromkeys(slots(kernels)))
+        self.slots = tuple(dict.fromkeys(view.slot for view in views(kernels)))
         self._device, self._kernels = device, kernels
         self._places: list[tuple[int, int]] = []
         self._launches: list[Launch] = []
@@ -75,25 +74,28 @@ class Configurable:
 
     @classmethod
     def _arguments(cls, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Definition, dict[str, Any]]:
-        tensor_names = (*cls.definition.inputs, "dst")
+        tensor_names = (*cls.definition.inputs, *cls.definition.outputs)
         names = (*tensor_names, *(field.name for field in fields(cls.definition)))  # type: ignore[arg-type]
         if len(args) > len(names):
             raise TypeError(f"{cls.__name__} takes {', '.join(names)}")
         values = dict(**dict(zip(names, args, strict=False)), **named)
-        tensors = {name: tensor for name in tensor_names if (tensor := values.pop(name, None)) is not None}
+        tensors: dict[str, Any] = {}
+        for name in tensor_names:
+            if (given := values.pop(name, None)) is not None:
+                tensors |= named_members(name, given) if name in cls.definition.lists else {name: given}
         return cls.definition(**values), tensors
 
 
 class Operator(Configurable):
     """The caller owns the tensors and the workspace, and may pass different ones each time."""
 
-    def configure(self, *args: Any, **named: Any) -> TensorInfo:
-        """Gives the `TensorInfo` of `dst`. Raises `ConfigurationError` for what `validate` refuses."""
+    def configure(self, *args: Any, **named: Any) -> Any:
+        """Gives the `TensorInfo` of each output. Raises `ConfigurationError` for what `validate` refuses."""
         definition, infos = self._arguments(args, named)
         self._plan, self._infos = definition.plan(self.device, infos)
         self._run = Stage(self.device, self._plan.run)
         self._prepared = False
-        return self._infos["dst"]
+        return definition.results(self._infos)
 
     def prepare(self, pack: TensorPack) -> None:
         """Needs the weights and the persistent and prepare workspace. The first `run` calls it if need be."""

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from acl_ops.device import Device, Region
-from acl_ops.tensor_info import DataLayout, DataType, QuantizationInfo, TensorInfo
+from acl_ops.tensor_info import UNQUANTIZED, DataLayout, DataType, QuantizationInfo, TensorInfo
 
 
 class Markable:
@@ -82,7 +82,7 @@ class HostTensor(Markable):
         array: np.ndarray,
         layout: DataLayout = DataLayout.NCHW,
         dtype: DataType | None = None,
-        quantization: QuantizationInfo | None = None,
+        quantization: QuantizationInfo = UNQUANTIZED,
     ) -> None:
         storage = array.dtype.newbyteorder("=")
         matching = [known for known in DataType if known.storage == storage and dtype in (None, known)]

@@ -15,39 +15,60 @@ MAX_RANK = 6
 class DataType(StrEnum):
     storage: np.dtype[Any]  # how numpy holds it
     size: int  # in bytes
+    limits: tuple[int, int]  # of an integer type, as far as 32-bit arithmetic reaches
 
     def __new__(cls, name: str, storage: str = "") -> "DataType":
         member = str.__new__(cls, name)
         member._value_ = name
         member.storage = np.dtype(storage)
         member.size = member.storage.itemsize
+        if member.storage.kind != "f":
+            info = np.iinfo(member.storage)
+            member.limits = int(info.min), min(int(info.max), 2**31 - 1)
         return member
 
     F32 = "F32", "f4"
     F16 = "F16", "f2"
     S32 = "S32", "i4"
     U8 = "U8", "u1"
+    S8 = "S8", "i1"
+    U16 = "U16", "u2"
+    S16 = "S16", "i2"
+    U32 = "U32", "u4"
     BF16 = "BF16", "u2"
     QASYMM8 = "QASYMM8", "u1"
     QASYMM8_SIGNED = "QASYMM8_SIGNED", "i1"
     QSYMM8_PER_CHANNEL = "QSYMM8_PER_CHANNEL", "i1"
+    QSYMM8 = "QSYMM8", "i1"
+    QSYMM16 = "QSYMM16", "i2"
+    QASYMM16 = "QASYMM16", "u2"
 
 
 FLOATS = (DataType.F32, DataType.F16)
 ASYMMETRIC = (DataType.QASYMM8, DataType.QASYMM8_SIGNED)
+QUANTIZED = tuple(dtype for dtype in DataType if dtype.startswith("Q"))
 
 
 class DataLayout(StrEnum):
     NCHW = "NCHW"
     NHWC = "NHWC"
+    NDHWC = "NDHWC"
 
 
 @dataclass(frozen=True, slots=True)
 class QuantizationInfo:
     """real = scale * (q - offset), with one scale for the tensor or one for each filter."""
 
-    scales: tuple[float, ...] = ()
-    offsets: tuple[int, ...] = ()
+    scales: tuple[float, ...] = (1.0,)  # a lone number will do; each is rounded to F32
+    offset: int = 0
+
+    def __post_init__(self) -> None:
+        with np.errstate(over="ignore"):
+            object.__setattr__(self, "scales", tuple(np.array(self.scales, np.float32).ravel().tolist()))
+        object.__setattr__(self, "offset", operator.index(self.offset))
+
+
+UNQUANTIZED = QuantizationInfo()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +82,7 @@ class TensorInfo:
     dtype: DataType = DataType.F32
     layout: DataLayout = DataLayout.NCHW
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)  # around the last two axes: top, right, bottom, left
-    quantization: QuantizationInfo | None = None
+    quantization: QuantizationInfo = UNQUANTIZED
     explicit_strides: Shape | None = None  # in elements
 
     def __post_init__(self) -> None:

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from acl_ops.tensor_info import DataLayout, DataType, Shape, with_rank
+from acl_ops.tensor_info import UNQUANTIZED, DataLayout, DataType, QuantizationInfo, Shape, with_rank
+
+_INTEGERS = {dtype.storage.str[1:]: dtype for dtype in DataType if dtype[0] in "SU"}
 
 
 class View(NamedTuple):
@@ -12,9 +14,28 @@ class View(NamedTuple):
     strides: Shape  # in elements
     offset: int = 0
     layout: DataLayout = DataLayout.NCHW
+    quantization: QuantizationInfo = UNQUANTIZED
+
+    @property
+    def scale(self) -> float:
+        return self.quantization.scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        return self.quantization.offset
+
+    def as_integers(self) -> "View":
+        """The integers that a quantized type stores."""
+        return self._replace(dtype=_INTEGERS[self.dtype.storage.str[1:]])
+
+    def as_bits(self) -> "View":
+        """To move elements of any type unchanged."""
+        return self._replace(dtype=_INTEGERS[f"u{self.dtype.size}"])
 
     def restrided(self, shape: Shape, strides: Shape, shift: int = 0) -> "View":
-        return View(self.slot, self.dtype, shape, strides, self.offset + shift, self.layout)
+        return View(
+            self.slot, self.dtype, shape, strides, self.offset + shift, self.layout, self.quantization
+        )
 
     def with_rank(self, rank: int) -> "View":
         return self.restrided(with_rank(self.shape, rank), with_rank(self.strides, rank, 0))

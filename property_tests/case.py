@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,28 @@ STORAGE: dict[str, np.dtype[Any]] = {
     "F16": np.dtype("<f2"),
     "BF16": np.dtype("<u2"),
     "S32": np.dtype("<i4"),
+    "U32": np.dtype("<u4"),
+    "S16": np.dtype("<i2"),
+    "U16": np.dtype("<u2"),
+    "S8": np.dtype("i1"),
     "U8": np.dtype("u1"),
     "QASYMM8": np.dtype("u1"),
     "QASYMM8_SIGNED": np.dtype("i1"),
     "QSYMM8_PER_CHANNEL": np.dtype("i1"),
+    "QSYMM8": np.dtype("i1"),
+    "QSYMM16": np.dtype("<i2"),
+    "QASYMM16": np.dtype("<u2"),
 }
+LAYOUTS = ("NCHW", "NHWC", "NDHWC")
 NO_PADDING = (0, 0, 0, 0)
 
 Shape = tuple[int, ...]
+
+
+@cache
+def limits_of(dtype: str) -> tuple[int, int]:
+    """Of an integer type."""
+    return int(np.iinfo(STORAGE[dtype]).min), int(np.iinfo(STORAGE[dtype]).max)
 
 
 class CaseError(ValueError):
@@ -37,9 +52,13 @@ class TensorSpec:
     shape: Shape  # numpy order
     dtype: str = "F32"
     layout: str = "NCHW"
-    padding: tuple[int, int, int, int] = (
-        NO_PADDING  # memory around the last two axes: top, right, bottom, left
-    )
+    padding: tuple[int, int, int, int] = NO_PADDING  # around the last two axes: top, right, bottom, left
+    scale: tuple[float, ...] = (1.0,)  # real = scale · (stored - offset); per channel, one for each filter
+    offset: int = 0
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.dtype[0] == "Q"
 
     @property
     def size(self) -> int:
@@ -53,8 +72,22 @@ class TensorSpec:
         return (*outer, top + rows + bottom, left + columns + right)
 
     def to_dict(self) -> dict[str, Any]:
-        padding = {"padding": list(self.padding)} if any(self.padding) else {}
-        return {"shape": list(self.shape), "dtype": self.dtype, "layout": self.layout, **padding}
+        data = {"shape": list(self.shape), "dtype": self.dtype, "layout": self.layout}
+        if any(self.padding):
+            data["padding"] = list(self.padding)
+        if self.scale == (1.0,) and not self.offset:
+            return data
+        return data | {"scale": list(self.scale) if self.scale[1:] else self.scale[0], "offset": self.offset}
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> "TensorSpec":
+        shape, padding, scale = (
+            tuple(data["shape"]),
+            tuple(data.get("padding", NO_PADDING)),
+            data.get("scale", 1.0),
+        )
+        scales = tuple(scale) if isinstance(scale, list | tuple) else (scale,)
+        return TensorSpec(shape, data["dtype"], data["layout"], padding, scales, data.get("offset", 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +111,7 @@ class Case:
     @staticmethod
     def from_trusted(data: Mapping[str, Any]) -> "Case":
         """The inverse of `to_dict`, with no checks."""
-        tensors = {
-            name: TensorSpec(tuple(t["shape"]), t["dtype"], t["layout"], tuple(t.get("padding", NO_PADDING)))
-            for name, t in data["tensors"].items()
-        }
+        tensors = {name: TensorSpec.from_dict(tensor) for name, tensor in data["tensors"].items()}
         return Case(data["op"], tensors, data["params"], **data["data"])
 
     def to_dict(self) -> dict[str, Any]:

@@ -4,19 +4,28 @@ A correct device may sum in any order, fuse or not, round in any direction, flus
 round to the tensor's type between the steps of an operator. The intervals admit just that.
 """
 
+import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from property_tests.precision import Precision
+from property_tests.precision import Accuracy, Precision
 
 Product = Callable[[np.ndarray, np.ndarray], np.ndarray]  # bilinear, mapped over a leading axis of both
 
 # Mean square of the relative error of one rounding to nearest, in units of ulp(1), for log-uniform values.
 ROUNDING_VARIANCE = 0.045
 _EXPONENT_BITS = np.uint64(0x7FF << 52)
+MONOTONIC: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+}
 
 
 @dataclass(frozen=True)
@@ -54,8 +63,8 @@ class Estimate:
     variance: np.ndarray  # of the error of the least accurate summation order under round-to-nearest
 
     @staticmethod
-    def exactly(array: np.ndarray) -> "Estimate":
-        value = array.astype(np.float64)
+    def exactly(array: ArrayLike) -> "Estimate":
+        value = np.array(array, np.float64, ndmin=1)
         return Estimate(value, value, value, np.zeros(value.shape))
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Estimate":
@@ -114,6 +123,59 @@ class Arithmetic:
         return self.store(
             Estimate(x.value + y.value, x.low + y.low, x.high + y.high, x.variance + y.variance)
         )
+
+    def subtract(self, x: Estimate, y: Estimate) -> Estimate:
+        return self.add(x, y.scaled(-1))
+
+    def multiply(self, x: Estimate, y: Estimate) -> Estimate:
+        x, y = self.read(x), self.read(y)
+        corners = np.stack([a * b for a in (x.low, x.high) for b in (y.low, y.high)])
+        variance = x.variance * y.value**2 + y.variance * x.value**2
+        return self.store(Estimate(x.value * y.value, corners.min(axis=0), corners.max(axis=0), variance))
+
+    def divide(self, x: Estimate, y: Estimate) -> Estimate:
+        """Anything may come of a divisor that may be 0, or whose inverse may be subnormal."""
+        x, y = self.read(x), self.read(y)
+        corners = np.stack([a / b for a in (x.low, x.high) for b in (y.low, y.high)])
+        undefined = (y.low <= 0) & (y.high >= 0) | (np.abs(y.value) > 1 / FORMATS["F32"].tiny)
+        corners, value = np.where(undefined, np.nan, corners), x.value / y.value
+        variance = (x.variance + y.variance * value**2) / y.value**2
+        return self._widened("divide", Estimate(value, corners.min(axis=0), corners.max(axis=0), variance), 0)
+
+    def builtin(self, name: str, x: Estimate) -> Estimate:
+        """One of `MONOTONIC`."""
+        x = self.read(x)
+        value, *ends = (MONOTONIC[name](part) for part in (x.value, x.low, x.high))
+        low, high = np.minimum(*ends), np.maximum(*ends)
+        slope = np.where(x.high > x.low, (high - low) / (x.high - x.low), 0)
+        return self._widened(name, Estimate(value, low, high, slope * slope * x.variance), x.value)
+
+    def _widened(self, name: str, y: Estimate, argument: np.ndarray | float) -> Estimate:
+        """By the error that the library function of this name may make."""
+        accuracy: Accuracy = getattr(self.precision.builtins, name)
+        relative = (
+            accuracy.ulps + accuracy.ulps_per_unit * np.minimum(np.abs(argument), 128)
+        ) * self.working.epsilon
+        low = y.low * (1 - relative * np.sign(y.low)) - accuracy.absolute
+        high = y.high * (1 + relative * np.sign(y.high)) + accuracy.absolute
+        return self.store(
+            Estimate(y.value, low, high, y.variance + (self.working.epsilon * y.value / 2) ** 2)
+        )
+
+    def total(self, x: Estimate, axis: int) -> Estimate:
+        """The sums along an axis, which stays with a length of 1."""
+        terms = x.value.shape[axis]
+        rows = x.moved(lambda a: np.moveaxis(a, axis, -1).reshape(-1, terms))
+        sums = self.contract(np.matmul, rows, Estimate.exactly(np.ones((terms, 1))), terms)
+        sums = replace(sums, variance=sums.variance + rows.variance.sum(axis=1, keepdims=True))
+        return sums.reshaped(np.take(x.value, [0], axis).shape)
+
+    @property
+    def unstored(self) -> "Arithmetic":
+        """For the inner steps of an operator, which stay in the working type. End with `store`."""
+        inner = copy.copy(self)
+        inner.stored = self.working
+        return inner
 
     def gamma(self, roundings: int) -> float:
         """The relative error that so many roundings, in any direction, can add up to."""

@@ -2,10 +2,11 @@
 
 import hashlib
 from enum import Enum
+from functools import cache
 
 import numpy as np
 
-from property_tests.case import STORAGE, Case
+from property_tests.case import STORAGE, Case, TensorSpec, limits_of
 from property_tests.estimate import FORMATS
 
 # Each fill with the weight at which it is drawn, simplest first.
@@ -36,19 +37,59 @@ class Role(Enum):
     BIAS = "bias"  # captured like weights, scaled like data
 
 
-def fill(case: Case, name: str, role: Role, terms: int) -> np.ndarray:
-    """The contents of input `name`, for an operator that sums `terms` products."""
+def fill(case: Case, name: str, role: Role, terms: int, later: bool = False) -> np.ndarray:
+    """The contents of input `name`, for an operator that sums `terms` products.
+
+    `later` gives new data for a later run: negated, so that an output which a ReLU zeroed now counts.
+    """
     tensor = case.tensors[name]
     stream = hashlib.shake_128(f"{case.seed}/{name}".encode()).digest(4 * tensor.size)
     words = np.frombuffer(stream, "<i4")
-    if tensor.dtype not in FORMATS:
-        values = words
-    elif case.fill in INTEGER_FILLS:
-        values = ((words >> 8) % (2 if tensor.dtype == "F16" else 3) + 1) * np.where(words & 1, 1, -1)
-        values *= (words >> 1 & 1) if case.fill == "sparse" else 1
+    if tensor.dtype not in (*FORMATS, "BF16"):
+        values = _integers(~words if later else words, tensor, case.fill, role)
+        return values.astype(STORAGE[tensor.dtype]).reshape(tensor.shape)
+    dtype = "F16" if tensor.dtype == "F16" else "F32"
+    if case.fill in INTEGER_FILLS:
+        values = _small_integers(words, 2 if dtype == "F16" else 3, case.fill)
     else:
-        values = _shape_reals(words * 2.0**-31, case, tensor.dtype, role, terms)
-    return values.astype(STORAGE[tensor.dtype]).reshape(tensor.shape)
+        values = _shape_reals(words * 2.0**-31, case, dtype, role, terms)
+    floats = values.astype(STORAGE[dtype]).reshape(tensor.shape)
+    floats = -floats if later else floats
+    return (floats.view("<u4") >> 16).astype("<u2") if tensor.dtype == "BF16" else floats
+
+
+def _small_integers(words: np.ndarray, most: int, fill: str) -> np.ndarray:
+    values = ((words >> 8) % most + 1) * np.where(words & 1, 1, -1)
+    return values * (words >> 1 & 1) if fill == "sparse" else values
+
+
+def _integers(words: np.ndarray, tensor: TensorSpec, fill: str, role: Role) -> np.ndarray:
+    """Near the offset, at the ends of the type's range, or anywhere in it. A bias is like a few products."""
+    lowest, highest = limits_of(tensor.dtype)
+    if fill in (*INTEGER_FILLS, "small", "tiny"):
+        steps = _small_integers(words, 3 if fill in INTEGER_FILLS else 12, fill).astype(np.int64)
+        return tensor.offset + np.where(
+            (steps < lowest - tensor.offset) | (steps > highest - tensor.offset), -steps, steps
+        )
+    if role is Role.BIAS and tensor.dtype == "S32":
+        return words >> 17
+    if fill in ("large", "saturating"):
+        return np.where(
+            words & 1, lowest + (words >> 8 & 1).astype(np.int64), highest - (words >> 8 & 1).astype(np.int64)
+        )
+    first = tensor.offset if fill == "positive" and tensor.offset < highest else lowest
+    return first + words.view("<u4").astype(np.int64) % (highest - first + 1)
+
+
+def moments(tensor: TensorSpec, fill: str) -> tuple[float, float]:
+    """The mean and the mean square of an integer tensor's distance from its offset."""
+    return _moments(TensorSpec((), tensor.dtype, offset=tensor.offset), fill)
+
+
+@cache
+def _moments(tensor: TensorSpec, fill: str) -> tuple[float, float]:
+    steps = _integers(np.arange(256 * 24, dtype="<i4"), tensor, fill, Role.DATA) - tensor.offset
+    return int(steps.sum()) / steps.size, int(steps @ steps) / steps.size
 
 
 def _shape_reals(values: np.ndarray, case: Case, dtype: str, role: Role, terms: int) -> np.ndarray:
@@ -67,8 +108,3 @@ def _shape_reals(values: np.ndarray, case: Case, dtype: str, role: Role, terms: 
     if case.fill == "tiny":
         return values
     return np.copysign(np.maximum(np.abs(values), FORMATS[dtype].tiny), values)  # no subnormal by chance
-
-
-def next_step(array: np.ndarray) -> np.ndarray:
-    """New data for a later run. Negated, so that an output which a ReLU zeroed before now counts."""
-    return -array if array.dtype.kind == "f" else ~array

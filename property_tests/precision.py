@@ -20,6 +20,9 @@ class Builtins:
     erf: Accuracy
     sqrt: Accuracy
     divide: Accuracy
+    rsqrt: Accuracy = Accuracy(2)
+    sin: Accuracy = Accuracy(4)
+    pow: Accuracy = Accuracy(16)
 
 
 # The OpenCL C specification, "Relative error as ULPs", full profile.

@@ -125,7 +125,8 @@ class Rig:
         return self
 
     def load(self, inputs: Arrays) -> "Rig":
-        self.guarded["dst"].poison()
+        for name in self.guarded.keys() & self._trial.spec.outputs:
+            self.guarded[name].poison()
         for name, array in inputs.items():
             self.tensors[name][...] = array
         return self
@@ -140,7 +141,7 @@ class Rig:
             raise Violation(Fault(Kind.MEMORY, "stray write", str(error))) from error
         except Exception as error:
             raise _raised("run()", error) from error
-        outputs = self._trial.spec.outputs
+        outputs = self._trial.spec.written(self._trial.case)
         for name, guarded in self.guarded.items():
             if damage := guarded.damage(writable=name in outputs):
                 where, count = damage

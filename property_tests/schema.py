@@ -7,10 +7,19 @@ from dataclasses import fields, replace
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from property_tests.activations import FUNCTIONS
-from property_tests.case import FORMAT, MAX_ELEMENTS, NO_PADDING, STORAGE, Case, CaseError, TensorSpec
+from property_tests.case import (
+    FORMAT,
+    LAYOUTS,
+    MAX_ELEMENTS,
+    NO_PADDING,
+    STORAGE,
+    Case,
+    CaseError,
+    TensorSpec,
+)
 from property_tests.fills import FILLS
 from property_tests.operators import SPECS
 from property_tests.spec import Spec
@@ -26,11 +35,17 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 class _Tensor(Model):
     shape: tuple[Count, ...] = Field(min_length=1, max_length=6)
     dtype: str = "F32"
     layout: str = "NCHW"
     padding: tuple[Count, Count, Count, Count] = NO_PADDING
+    scale: Annotated[tuple[float, ...], BeforeValidator(_listed), Field(min_length=1)] = (1.0,)
+    offset: int = 0
 
 
 class _Data(Model):
@@ -88,12 +103,9 @@ def parse_case(data: Mapping[str, Any]) -> Case:
     case = Case(
         op, _tensors(spec, raw.tensors), _params(spec, raw.params), fill, raw.data.seed, raw.data.giant
     )
-    if (
-        "dst" not in case.tensors
-        and all(t.size for t in case.tensors.values())
-        and not any(spec.own_flaws(case))
-    ):
-        case = replace(case, tensors=case.tensors | {"dst": spec.infer(case)})
+    if all(t.size for t in case.tensors.values()) and not any(spec.own_flaws(case)):
+        missing = {name: t for name, t in spec.default_outputs(case).items() if name not in case.tensors}
+        case = replace(case, tensors=case.tensors | missing)
     return case
 
 
@@ -106,7 +118,9 @@ def check_runnable(case: Case) -> None:
     if spec.work(case) > MAX_WORK:
         raise CaseError(f"tensors: {spec.work(case):,} multiply-adds are past the limit of {MAX_WORK:,}")
     if not spec.judges(dtype := spec.lead(case).dtype) and not spec.flaw(case):
-        raise CaseError(f"tensors: there is no reference for {case.op} in {dtype}; use F32 or F16")
+        raise CaseError(
+            f"tensors: there is no reference for {case.op} in {dtype}; use {', '.join(spec.dtypes)}"
+        )
 
 
 def one_of(place: str, word: str, known: Iterable[str]) -> str:
@@ -117,7 +131,7 @@ def one_of(place: str, word: str, known: Iterable[str]) -> str:
 
 
 def _tensors(spec: Spec, raw: Mapping[str, _Tensor]) -> dict[str, TensorSpec]:
-    names = [*spec.inputs, "dst"]
+    names = [*spec.inputs, *spec.outputs]
     for name in raw.keys() - names:
         raise CaseError(f"tensors.{name}: {unknown(name, names)}")
     for name in spec.inputs:
@@ -127,8 +141,10 @@ def _tensors(spec: Spec, raw: Mapping[str, _Tensor]) -> dict[str, TensorSpec]:
         name: TensorSpec(
             raw[name].shape,
             one_of(f"tensors.{name}.dtype", raw[name].dtype, STORAGE),
-            one_of(f"tensors.{name}.layout", raw[name].layout, ("NCHW", "NHWC")),
+            one_of(f"tensors.{name}.layout", raw[name].layout, LAYOUTS),
             raw[name].padding,
+            raw[name].scale,
+            raw[name].offset,
         )
         for name in names
         if name in raw
@@ -151,8 +167,10 @@ def _params(spec: Spec, raw: Mapping[str, Any]) -> dict[str, Any]:
         raise CaseError(explain(error, [*model.model_fields, "function", "a", "b"], "params.")) from None
     params = given.model_dump(mode="json", exclude_none=True)
     for name, value in params.items():
-        if isinstance(value, list) and max(map(abs, value)) > MAX_PARAMETER:
+        if any(type(n) is int and abs(n) > MAX_PARAMETER for n in _listed(value)):
             raise CaseError(f"params.{name}: {value} is past the limit of {MAX_PARAMETER:,}")
+    if "dtype" in params:
+        params["dtype"] = one_of("params.dtype", params["dtype"], STORAGE)
     if activation := params.get("activation"):
         function = one_of("params.activation.function", activation["function"], FUNCTIONS)
         params["activation"] = {"function": function, **FUNCTIONS[function].coefficients[0], **activation}

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-from property_tests import activations
-from property_tests.case import NO_PADDING, Case, Shape, TensorSpec
+import numpy as np
+
+from property_tests import activations, quantization
+from property_tests.case import NO_PADDING, STORAGE, Case, Shape, TensorSpec
 from property_tests.estimate import FORMATS, Arithmetic, Estimate
 from property_tests.fills import FILLS, INTEGER_FILLS, Role
 from property_tests.knobs import Knob, Settings, Size
@@ -40,17 +42,22 @@ class Spec(ABC):
     ops: ClassVar[Mapping[str, float]]  # each with the weight at which it is drawn, simplest first
     suite: ClassVar[str]
     inputs: ClassVar[Mapping[str, Role]]
+    outputs: ClassVar[tuple[str, ...]] = ("dst",)  # all that a case may have
     optional: ClassVar[tuple[str, ...]] = ()
     params: ClassVar[type] = NoParams  # a dataclass, against which case files are checked
     dtypes: ClassVar[Mapping[str, float]] = {"F32": 0.65, "F16": 0.35}
+    backends: ClassVar[tuple[str, ...]] = ("cpu", "cl", "gles")  # on which `acl_ops` promises it
+    keeps_quantization: ClassVar[bool] = False  # whether generated tensors all get one scale and offset
     own_knobs: ClassVar[Mapping[str, Knob]]
     hints: ClassVar[Mapping[str, Knob]] = {}  # drawn for `aim` alone
     own_breaks: ClassVar[Mapping[str, Break]] = {}
 
     families: ClassVar[dict[str, "Spec"]] = {}  # one instance of each subclass
 
-    def __init_subclass__(cls) -> None:
-        Spec.families[cls.__name__] = cls()
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        if not abstract:
+            assert cls.__name__ not in Spec.families, f"two families are called {cls.__name__}"
+            Spec.families[cls.__name__] = cls()
 
     @property
     def name(self) -> str:
@@ -76,7 +83,38 @@ class Spec(ABC):
     def reference(
         self, case: Case, inputs: Mapping[str, Estimate], precision: Precision
     ) -> dict[str, Estimate]:
-        """The outputs. Leading axes of length 1 need not match the case."""
+        """What the outputs store, from what the inputs store. Shapes need only have the right size."""
+
+    def infer_outputs(self, case: Case) -> dict[str, TensorSpec]:
+        """For an operator with more than `dst`."""
+        return {"dst": self.infer(case)}
+
+    def types(self, case: Case, name: str) -> tuple[str, ...]:
+        """Those that a tensor may have, given the first one's. Cases are built with the first of them."""
+        return (self.lead(case).dtype,)
+
+    def retyped(self, case: Case, settings: Settings) -> Case:
+        """Gives each tensor of a case being built its type."""
+        for name, tensor in case.tensors.items():
+            if tensor.dtype not in (allowed := self.types(case, name)):
+                case = case.with_tensor(name, dtype=allowed[0])
+        return case
+
+    def quantize(self, case: Case, style: int) -> Case:
+        """Gives the quantized tensors of a case being built their scales and offsets."""
+        tensors = {
+            name: quantization.styled(tensor, style, 0 if self.keeps_quantization else position)
+            for position, (name, tensor) in enumerate(case.tensors.items())
+        }
+        return replace(case, tensors=tensors)
+
+    def data(self, case: Case, name: str, filled: np.ndarray) -> np.ndarray:
+        """Moves an input into the operator's domain, by arithmetic that is the same on every machine."""
+        return filled
+
+    def builtin(self, case: Case) -> str:
+        """The library function that decides the accuracy of this case, or "none"."""
+        return activations.builtin_of(case.params.get("activation"))
 
     def terms(self, case: Case) -> int:
         """How many products make up one output."""
@@ -92,11 +130,11 @@ class Spec(ABC):
 
     def promised(self, case: Case, backend: str) -> bool:
         """Whether the support table of `acl_ops` covers this well-formed case."""
-        return self.lead(case).dtype in self.dtypes
+        return backend in self.backends and self.lead(case).dtype in self.dtypes
 
     def judges(self, dtype: str) -> bool:
         """Whether the rules and the reference know this type."""
-        return dtype in FORMATS
+        return dtype in self.dtypes
 
     def axes(self, case: Case) -> tuple[str, ...]:
         """The names of the last axes of `dst`."""
@@ -107,13 +145,34 @@ class Spec(ABC):
 
     # Everything below follows from the above.
 
+    def written(self, case: Case) -> list[str]:
+        """The outputs, and then the state."""
+        state = [name for name, role in self.inputs.items() if role is Role.STATE]
+        return [name for name in (*self.outputs, *state) if name in case.tensors]
+
+    def default_outputs(self, case: Case) -> dict[str, TensorSpec]:
+        """As in ACL, they take the quantization of the first input."""
+        outputs = self.infer_outputs(case)
+        for name, tensor in outputs.items():
+            if self.inputs and tensor.dtype == (lead := self.lead(case)).dtype and tensor.scale == (1.0,):
+                outputs[name] = replace(tensor, scale=lead.scale, offset=lead.offset)
+        return outputs
+
+    def real(self, case: Case, inputs: Mapping[str, Estimate], name: str) -> Estimate:
+        return quantization.real(case.tensors[name], inputs[name])
+
+    def stored(self, case: Case, real: Estimate, name: str = "dst") -> Estimate:
+        return quantization.quantized(case.tensors[name], real)
+
     @cached_property
-    def outputs(self) -> tuple[str, ...]:
-        return ("dst", *(name for name, role in self.inputs.items() if role is Role.STATE))
+    def is_quantized(self) -> bool:
+        return any(dtype.startswith("Q") for dtype in self.dtypes)
 
     @cached_property
     def breaks(self) -> dict[str, Break]:
-        shared: dict[str, Break] = {"dst shape": _resize_dst, "data types": _mix_types}
+        shared: dict[str, Break] = {"dst shape": _resize_dst, "data types": self._mix_types}
+        if self.is_quantized:
+            shared["quantization"] = _spoil_quantization
         if "activation" in self.own_knobs:
             shared["activation bounds"] = _cross_bounds
         return shared | dict(self.own_breaks)
@@ -121,13 +180,15 @@ class Spec(ABC):
     @cached_property
     def knobs(self) -> dict[str, Knob]:
         broken = dict.fromkeys(self.breaks, ILL_FORMED_SHARE / len(self.breaks))
-        padded = dict.fromkeys([*self.inputs, "dst"], 0.2 / (len(self.inputs) + 1))
+        paddable = [*list(self.inputs)[:8], "dst"]
+        padded = dict.fromkeys(paddable, 0.2 / len(paddable))
         return {
             "giant": Knob({0: 45, 29: 1, 30: 1, 31: 1, 32: 1, 40: 1}, covered=False),
             "op": Knob(self.ops, covered=False),
             "broken": Knob({"none": 1 - ILL_FORMED_SHARE} | broken, covered=False),
             "dtype": Knob(self.dtypes),
             **self.own_knobs,
+            **({"quantization": quantization.STYLE_KNOB} if self.is_quantized else {}),
             "fill": Knob(FILLS),
             "padded": Knob({"none": 0.62} | padded | {"all": 0.18}),
             "padding_style": Knob(dict.fromkeys(range(len(MEMORY_PADDINGS)), 1), covered=False),
@@ -139,16 +200,20 @@ class Spec(ABC):
         return tuple(name for name, knob in self.own_knobs.items() if isinstance(knob, Size))
 
     def lead(self, case: Case) -> TensorSpec:
-        """The first input, whose type the other tensors follow."""
-        return case.tensors[next(iter(self.inputs))]
+        """The first input, whose type the other tensors follow; or `dst` if there is none."""
+        return case.tensors[next(iter(self.inputs), "dst")]
 
     def arithmetic(self, case: Case, precision: Precision) -> Arithmetic:
-        return Arithmetic(self.lead(case).dtype, precision, measure_subnormals=case.fill == "tiny")
+        dtype = "F16" if self.lead(case).dtype == "F16" else "F32"
+        return Arithmetic(dtype, precision, measure_subnormals=case.fill == "tiny")
 
     def build(self, settings: Settings) -> Case:
         tensors, params = self.assemble(settings)
         case = Case(settings["op"], tensors, params, settings["fill"], settings["seed"], settings["giant"])
-        tensors["dst"] = self.infer(case)
+        tensors |= self.infer_outputs(case)
+        case = self.retyped(case, settings)
+        if any(tensor.is_quantized for tensor in case.tensors.values()):
+            case = self.quantize(case, settings.get("quantization", 0))
         if settings["broken"] != "none":
             case = self.breaks.get(settings["broken"], _resize_dst)(case)
         for name in case.tensors:
@@ -167,6 +232,7 @@ class Spec(ABC):
             "broken": self.flaw(case) or "none",
             "dtype": self.lead(case).dtype,
             **self.measure(case),
+            **({"quantization": quantization.style_of(case)} if self.is_quantized else {}),
             "fill": case.fill,
             "padded": "all" if len(padded) > 1 else next(iter(padded), "none"),
             "padding_style": MEMORY_PADDINGS.index(padding) if padding in MEMORY_PADDINGS else -1,
@@ -190,10 +256,11 @@ class Spec(ABC):
             features[f"gap_between_rows_of_{name}"] = any((left, right))
             features[f"gap_between_planes_of_{name}"] = any((top, bottom))
         if "activation" in settings:
-            features["builtin"] = activations.builtin_of(case.params.get("activation"))
+            features["builtin"] = self.builtin(case)
         features["src_elements"] = self.lead(case).size
         features["dst_elements"] = case.tensors["dst"].size if "dst" in case.tensors else 0
         del features["seed"], features["padded"], features["padding_style"]
+        features.pop("quantization", None)
         return features
 
     def twin(self, case: Case) -> Case:
@@ -211,15 +278,30 @@ class Spec(ABC):
         if any(tensor.size == 0 for tensor in case.tensors.values()):
             yield "empty tensor"
             return
-        if len({tensor.dtype for tensor in case.tensors.values()}) > 1:
+        if any(tensor.dtype not in self.types(case, name) for name, tensor in case.tensors.items()):
             yield "data types"
+        if not all(map(quantization.is_well_formed, case.tensors.values())):
+            yield "quantization"
         activation = case.params.get("activation", {})
         if activation.get("function") == "lu_bounded_relu" and activation["b"] > activation["a"]:
             yield "activation bounds"
         own = list(self.own_flaws(case))
         yield from own
-        if not own and not same_shape(case.tensors["dst"].shape, self.infer(case).shape):
-            yield "dst shape"
+        if not own:
+            expected, given = (
+                self.infer_outputs(case),
+                [name for name in self.outputs if name in case.tensors],
+            )
+            if given != list(expected) or not all(
+                same_shape(case.tensors[n].shape, expected[n].shape) for n in given
+            ):
+                yield "dst shape"
+
+    def _mix_types(self, case: Case) -> Case:
+        others = list(case.tensors)[1:] or ["dst"]
+        name = others[case.seed % len(others)]
+        wrong = (dtype for dtype in (*FORMATS, *STORAGE) if dtype not in self.types(case, name))
+        return case.with_tensor(name, dtype=next(wrong), scale=(1.0,), offset=0)
 
     def work(self, case: Case) -> int:
         """The cost of checking a case, in multiply-adds. An element costs about as much as 32."""
@@ -233,7 +315,7 @@ class Spec(ABC):
 
     def relevant(self, case: Case, precision: Precision) -> Precision:
         """`precision` without the promises that make no difference to this case."""
-        uses_builtins = activations.builtin_of(case.params.get("activation")) != "none"
+        uses_builtins = self.builtin(case) != "none"
         return Precision(
             precision.builtins if uses_builtins else RELAXED,
             precision.half_accumulator and self.lead(case).dtype == "F16",
@@ -275,7 +357,7 @@ def raise_rank(*names: str) -> Break:
 
 
 def wrong_bias(case: Case, length: int) -> Case:
-    biases = TensorSpec((length,), case.tensors["dst"].dtype)
+    biases = TensorSpec((length,), "S32" if case.tensors["dst"].is_quantized else case.tensors["dst"].dtype)
     case = replace(case, tensors=case.tensors | {"biases": biases})
     return raise_rank("biases")(case) if case.seed % 4 == 3 else resize(case, "biases", 0)
 
@@ -284,10 +366,13 @@ def _resize_dst(case: Case) -> Case:
     return resize(case, "dst", case.seed % len(case.tensors["dst"].shape))
 
 
-def _mix_types(case: Case) -> Case:
-    first, *others = case.tensors
-    other_type = next(dtype for dtype in FORMATS if dtype != case.tensors[first].dtype)
-    return case.with_tensor(others[case.seed % len(others)], dtype=other_type)
+def _spoil_quantization(case: Case) -> Case:
+    if not (names := [name for name, tensor in case.tensors.items() if tensor.is_quantized]):
+        return _resize_dst(case)
+    name = names[case.seed % len(names)]
+    scale = case.tensors[name].scale
+    ways: list[dict[str, Any]] = [{"scale": (0.0, *scale[1:])}, {"scale": (*scale, 0.5)}, {"offset": 2**16}]
+    return case.with_tensor(name, **ways[case.seed // 3 % len(ways)])
 
 
 def _cross_bounds(case: Case) -> Case:

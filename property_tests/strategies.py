@@ -5,7 +5,9 @@ near-copies of the one before, and mixes in constants from whichever modules the
 that one seed would give different cases on different workers.
 """
 
+from bisect import bisect
 from collections.abc import Sequence
+from itertools import accumulate
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, strategies
@@ -15,7 +17,7 @@ from property_tests.knobs import LONG_SIZES, PAST_16_BITS, VERY_LONG_SIZES, Knob
 from property_tests.operators import SPECS
 from property_tests.spec import Spec
 
-CHOICE_BYTES = 61
+CHOICE_BYTES = 71
 WORK_BUDGET = {"usual": 400_000, "long": 800_000, "layer": 2_000_000, "bulk": 8_000_000}
 SCALE = Knob({"usual": 86, "long": 12, "bulk": 2})
 LONG_SIZE = Knob(dict.fromkeys(LONG_SIZES, 4) | dict.fromkeys(VERY_LONG_SIZES, 4) | {PAST_16_BITS: 4})
@@ -30,9 +32,13 @@ QUIET = hypothesis.settings(
 
 
 def cases(ops: Sequence[str]) -> strategies.SearchStrategy[Case]:
-    pick_op = Knob({op: SPECS[op].ops[op] for op in ops}).pick
+    ends = list(accumulate(SPECS[op].ops[op] for op in ops))
+
+    def case(drawn: bytes) -> Case:
+        return case_from(ops[bisect(ends, int.from_bytes(drawn[:2]) / 2**16 * ends[-1])], drawn[2:])
+
     choices = strategies.binary(min_size=CHOICE_BYTES, max_size=CHOICE_BYTES)
-    return choices.map(lambda drawn: case_from(pick_op(drawn[0]), drawn[1:]))
+    return choices.map(case)
 
 
 def case_from(op: str, choices: bytes) -> Case:

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from property_tests.activations import builtin_of
 from property_tests.case import Case
 from property_tests.estimate import FORMATS, Estimate
-from property_tests.fills import INTEGER_FILLS, Role, fill, next_step
+from property_tests.fills import INTEGER_FILLS, Role, fill
 from property_tests.operators import SPECS
 from property_tests.precision import OPENCL, Precision
 from property_tests.spec import Spec
@@ -53,8 +52,12 @@ class Trial:
         if flaw := spec.flaw(case):
             return Trial(case, flaw, [])
         roles = {name: role for name, role in spec.inputs.items() if name in case.tensors}
-        first = {name: fill(case, name, role, spec.terms(case)) for name, role in roles.items()}
-        second = {name: next_step(first[name]) for name, role in roles.items() if role is Role.DATA}
+
+        def filled(name: str, later: bool) -> np.ndarray:
+            return spec.data(case, name, fill(case, name, roles[name], spec.terms(case), later))
+
+        first = {name: filled(name, False) for name in roles}
+        second = {name: filled(name, True) for name, role in roles.items() if role is Role.DATA}
         return Trial(case, None, [first, second])
 
     @property
@@ -87,13 +90,15 @@ class Trial:
                 name: estimate.reshaped(case.tensors[name].shape) for name, estimate in outputs.items()
             }
             current |= {name: estimate for name, estimate in outputs.items() if name in spec.inputs}
-            kind = np.float32 if spec.lead(case).dtype in FORMATS else np.float64
-            expectations.append({name: _pack(estimate, kind, measured) for name, estimate in outputs.items()})
+            expectations.append(
+                {name: _pack(e, case.tensors[name].dtype, measured) for name, e in outputs.items()}
+            )
             measured = False
         return expectations
 
 
-def _pack(estimate: Estimate, kind: type[np.floating], measured: bool) -> Expected:
+def _pack(estimate: Estimate, dtype: str, measured: bool) -> Expected:
+    kind = np.float64 if dtype in ("S32", "U32") else np.float32
     low, high = estimate.low.astype(kind, order="C"), estimate.high.astype(kind, order="C")
     low[np.isnan(high)] = np.nan
     per_sigma = None
@@ -110,7 +115,9 @@ def _pack(estimate: Estimate, kind: type[np.floating], measured: bool) -> Expect
 
 def aspect_of(case: Case) -> str | None:
     """The part of a device's arithmetic that decides this case's errors, if drift can be measured on it."""
-    builtin = builtin_of(case.params.get("activation"))
+    if "dst" not in case.tensors or case.tensors["dst"].dtype not in FORMATS:
+        return None
+    builtin = SPECS[case.op].builtin(case)
     if case.fill == "tiny":
         return "denormals" if builtin == "none" else None
     if case.fill == "cancel":  # its errors depend on the order of the sum, by design

@@ -59,6 +59,7 @@ class ClDevice(GpuDevice):
         identity = _identity(device) | {"name": name, "options": " ".join(self._options)}
         super().__init__(identity, min(device.max_mem_alloc_size, 4 * MAX_INDEX))
         self.relaxed_math = device.profile != "FULL_PROFILE" or not RELAXING_OPTIONS.isdisjoint(self._options)
+        self.has_half_arithmetic = "cl_khr_fp16" in device.extensions.split()
         self._device = device
         self._context = cl.Context([device])
         self._queue = cl.CommandQueue(self._context)

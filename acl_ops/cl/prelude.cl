@@ -1,4 +1,8 @@
-// The OpenCL C dialect of the kernels in gpu/kernels. F16 is only stored, which needs no extension.
+// The OpenCL C dialect of the kernels in gpu/kernels. Storing F16 needs no extension.
+
+#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
 
 typedef struct { int words[ARGUMENT_COUNT]; } Arguments;
 #define ARGUMENT(i) arguments.words[i]
@@ -10,7 +14,9 @@ typedef struct { int words[ARGUMENT_COUNT]; } Arguments;
 #define UNROLL _Pragma("unroll")
 
 #define vec4 float4
-#define splat(x) ((float4)(x))
+#define ivec4 int4
+#define AS_NUMBER(x) ((NUMBER)(x))
+#define SPLAT(x) ((NUMBER4)(x))
 #define LOAD4(tensor, i) vload4(0, tensor + (i))
 
 #define LOAD_HALF(tensor, i) vload_half(i, (__global const half*)tensor)
@@ -21,5 +27,5 @@ typedef struct { int words[ARGUMENT_COUNT]; } Arguments;
      (size) == 2 ? ((__global const ushort*)tensor)[i] : ((__global const uchar*)tensor)[i])
 #define STORE_BITS(tensor, size, i, bits) \
     if ((size) == 4) tensor[i] = bits; \
-    else if ((size) == 2) ((__global ushort*)tensor)[i] = (ushort)bits; \
-    else ((__global uchar*)tensor)[i] = (uchar)bits
+    else if ((size) == 2) ((__global ushort*)tensor)[i] = (ushort)(bits); \
+    else ((__global uchar*)tensor)[i] = (uchar)(bits)

@@ -1,62 +1,89 @@
-# mypy: allow-untyped-calls
-"""Compiles kernels with numba, and keeps the machine code in the user's cache folder.
+"""Turns LLVM IR into functions of this process, and keeps the machine code in the user's cache folder.
 
-Numba's own cache is keyed by path and modification time, so it is cold wherever the source has been
-copied, and it misses edits to a called function. This one is keyed by all the source text and the CPU.
+Every function takes two addresses and returns nothing. Files are named after the text that they come from
+and the CPU, so a copy of the source elsewhere finds them, and an edit never meets a stale one.
 """
 
+import ctypes
 import functools
 import hashlib
 import os
-import pickle
-import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import numba
-from numba.core import serialize
-from numba.core.compiler import CompileResult
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+import llvmlite
+import llvmlite.binding as llvm
+from llvmlite import ir
 
-from acl_ops.cpu.kernels.lowlevel import OPTIONS
+from acl_ops.cpu.isa import InstructionSet, host
 from acl_ops.device import compiling
 
-PACKAGE = Path(__file__).parents[1]
-SOURCES = ("cpu/**/*.py", "activation.py", "kernels.py", "tensor_info.py")
+ENTRY = "acl_ops_entry"
+SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # calls let go of the GIL
+POINTER = ir.PointerType()
+
+_lock = threading.RLock()
 
 
-def target() -> tuple[str, str, str]:
-    """LLVM's triple, CPU name and features."""
-    return cpu_target.target_context.codegen().magic_tuple()
+def new_function() -> ir.IRBuilder:
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [POINTER, POINTER]), ENTRY)
+    function.attributes.add("nounwind")
+    return ir.IRBuilder(function.append_basic_block())
+
+
+def call_intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(
+        builder.module.globals.get(name) or ir.Function(builder.module, signature, name), operands
+    )
+
+
+def load(name: str, isa: InstructionSet, source: str, to_ir: Callable[[], str] | None = None) -> int:
+    """The address of the function `ENTRY`. `source` is its IR, or all that `to_ir` depends on."""
+    facts = isa.triple, isa.cpu, sorted(isa.features), llvmlite.__version__, source
+    symbol = "k" + hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "acl_ops", "cpu", symbol)
+    with compiling(f"cpu: {name}"), _lock:
+        if address := _engine().get_function_address(symbol):
+            return address
+        try:
+            code = path.read_bytes()
+        except OSError:
+            code = _machine_code(isa, (to_ir() if to_ir else source).replace(ENTRY, symbol), symbol)
+            _store(path, code)
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        return _engine().get_function_address(symbol)
 
 
 @functools.cache
-def fingerprint() -> str:
-    digest = hashlib.sha256(repr((target(), numba.__version__, sys.implementation.cache_tag)).encode())
-    for pattern in SOURCES:
-        for path in sorted(PACKAGE.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:32]
+def _machine(isa: InstructionSet) -> llvm.TargetMachine:
+    llvm.initialize_native_asmprinter()
+    features = ",".join(f"+{name}" for name in sorted(isa.features))
+    return llvm.Target.from_triple(isa.triple).create_target_machine(isa.cpu, features, opt=2, jit=True)
 
 
-def compile_kernel(name: str, function: Callable[..., None], example: tuple[Any, ...]) -> Callable[..., None]:
-    """The kernel for arguments typed like `example`. It runs without the GIL."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / "acl_ops" / "cpu" / fingerprint() / name
-    with compiling(f"cpu: {name}"), global_compiler_lock:
-        try:
-            stored = pickle.loads(path.read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
-            function.__qualname__ = name  # variants loaded into one process must not share a symbol
-            signature: Any = tuple(map(numba.typeof, example))
-            result = numba.njit(signature, nogil=True, **OPTIONS)(function).overloads[signature]
-            _store(path, serialize.dumps(result._reduce()))
-            return result.entry_point
-        return CompileResult._rebuild(cpu_target.target_context, *stored).entry_point
+@functools.cache
+def _engine() -> llvm.ExecutionEngine:
+    llvm.load_library_permanently("libgcc_s.so.1")  # converts F16 for a CPU that cannot
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine.__wrapped__(host()))
+
+
+def _machine_code(isa: InstructionSet, text: str, symbol: str) -> bytes:
+    machine, module = _machine(isa), llvm.parse_assembly(text)
+    module.triple, module.data_layout = isa.triple, str(machine.target_data)
+    module.verify()
+    for defined in (*module.functions, *module.global_variables):
+        if not defined.is_declaration and defined.name != symbol and not defined.name.startswith("llvm."):
+            defined.linkage = "internal"
+    options = llvm.create_pipeline_tuning_options(speed_level=1)  # the code is in vectors already
+    options.loop_unrolling = options.loop_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return machine.emit_object(module)
 
 
 def _store(path: Path, data: bytes) -> None:

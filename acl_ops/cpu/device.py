@@ -1,40 +1,37 @@
 """The host's CPU as a device."""
 
 import ctypes
+import functools
 import math
 import os
 import platform
 import re
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import llvmlite
-import numba
 import numpy as np
 
-from acl_ops.cpu.compiler import compile_kernel, target
-from acl_ops.cpu.kernels import maps
-from acl_ops.cpu.kernels.contraction import BLOCK_ROWS, Epilogue, contraction
-from acl_ops.cpu.kernels.lowlevel import Operand
-from acl_ops.cpu.kernels.tile import Tile, tile_for
-from acl_ops.device import MAX_INDEX, Device, Launch, Limits, Region, slug
+from acl_ops.cpu import compiler
+from acl_ops.cpu.formulas import Compiled, Walk, compile_finish, compile_walk
+from acl_ops.cpu.isa import InstructionSet, host
+from acl_ops.cpu.job import BLOCK_ROWS, ContractionJob, Image
+from acl_ops.cpu.native import Team, numba_kernel, numba_version
+from acl_ops.cpu.tile import ROWS, Tile, lanes_of, tile_ir, vectors_for
+from acl_ops.device import MAX_INDEX, WORK_PER_ELEMENT, Device, Launch, Limits, Region, slug
+from acl_ops.formula import Formula
 from acl_ops.hardware import Hardware, identify_cpu
-from acl_ops.kernels import Bound, Contraction, Elementwise, Gather, Kernel
+from acl_ops.kernels import Contraction
 from acl_ops.tensor import address
-from acl_ops.tensor_info import MAX_RANK, DataType, Shape, ceil_div, round_up, with_rank
-from acl_ops.view import View, merge_axes
+from acl_ops.tensor_info import DataType, ceil_div, round_up
+from acl_ops.view import View
 
 ALIGNMENT = 64
-WORK_PER_THREAD = 2**23  # multiply-adds that repay waking a thread
-WORK_PER_ELEMENT = 32  # what moving an element costs, in multiply-adds
-ELEMENTS_PER_JOB = 2**14
-SHORT_ROW = 8
-
-_NEGATIVE_ZERO = np.array([-0.0], np.float32)  # adding it changes nothing
-_compiled: dict[str, Callable[..., None]] = {}
+WORK_FOR_A_TEAM = 2**20  # multiply-adds that repay sharing a launch
+CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache beside a block of the image
+JOBS_PER_THREAD = 8
 
 
 def find_devices() -> dict[str, Callable[[], Device]]:
@@ -46,24 +43,27 @@ def _identity() -> dict[str, str]:
     with suppress(OSError):
         hardware = identify_cpu(Path("/proc/cpuinfo").read_text()) or hardware
     name = slug(re.sub(r" @.*| \d+-Core\b| Processor\b| CPU\b", "", hardware.model))
-    versions = {"numba": numba.__version__, "llvmlite": llvmlite.__version__, "numpy": np.__version__}
-    return {"name": name, **hardware._asdict(), "driver": f"numba {numba.__version__}", **versions}
+    versions = {"numba": numba_version(), "llvmlite": llvmlite.__version__, "numpy": np.__version__}
+    return {"name": name, **hardware._asdict(), "driver": f"numba {numba_version()}", **versions}
 
 
 class CpuDevice(Device):
-    """`threads` defaults to NUMBA_NUM_THREADS or else the usable cores, and `tile` to what suits them."""
+    """`threads` defaults to NUMBA_NUM_THREADS or else the usable cores, and `isa` to all that they can do."""
 
     backend = "cpu"
     shares_host_memory = True
 
-    def __init__(self, threads: int | None = None, tile: Tile | None = None) -> None:
-        triple, _, features = target()
-        self.tile = tile or tile_for(triple, features)
-        self.tile_rows = self.tile.rows
-        self.threads = threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-        self.identity = _identity() | {"tile": "{}x{}x{}".format(*self.tile)}
+    def __init__(self, threads: int | None = None, isa: InstructionSet | None = None) -> None:
+        self.isa = isa or host()
+        self.threads = threads or int(os.environ.get("NUMBA_NUM_THREADS") or len(os.sched_getaffinity(0)))
+        self.has_half_arithmetic = self.isa.has_half_arithmetic
+        if self.isa.has_dot_product:
+            self.dot_product_type = DataType.S8 if self.isa.is_arm else DataType.U8
+        extras = ["dot products"] * self.isa.has_dot_product + ["fp16"] * self.has_half_arithmetic
+        self.identity = _identity() | {"vectors": ", ".join([f"{32 * self.isa.lanes} bits", *extras])}
         self.limits = Limits(buffer_bytes=4 * MAX_INDEX)
-        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, as threads do not survive a fork
+        self._compiled: dict[Hashable, Compiled] = {}
+        self._team: Team | None = None
 
     def allocate(self, size: int) -> np.ndarray:
         memory = np.empty(size + ALIGNMENT, np.uint8)
@@ -75,98 +75,91 @@ class CpuDevice(Device):
     def download(self, region: Region, data: np.ndarray) -> None:
         ctypes.memmove(address(data), address(region.buffer) + region.offset, data.nbytes)
 
-    def panel_width(self, columns: int) -> int:
-        return self.tile.width if 2 * columns > self.tile.width else self.tile.lanes
+    def panel_width(self, columns: int, dtype: DataType) -> int:
+        return vectors_for(self.isa, columns, dtype) * lanes_of(self.isa, dtype)
 
-    def bind(self, kernel: Kernel, regions: Mapping[str, Region]) -> Launch:
-        held = []  # the arguments are raw addresses, so the launch must keep the buffers alive
+    def bind_formula(self, formula: Formula, regions: Mapping[str, Region]) -> Launch:
+        walk, key = Walk.over(formula), (formula.variant(by_dtype=True), formula.shape[-1] == 1)
+        if key not in self._compiled:
+            self._compiled[key] = compile_walk(self.isa, walk)
+        memory = Held(regions)
+        arguments = memory.keep(self._compiled[key].arguments(walk, memory.locate))
+        work = math.prod(formula.shape) * formula.rounds * WORK_PER_ELEMENT
+        return self._launch(self._compiled[key].address, arguments, work, memory.buffers)
 
-        def operand(view: View, strides: Shape) -> Operand:
-            buffer, offset = regions[view.slot]
-            held.append(buffer)
-            size = view.dtype.size
-            return Operand(address(buffer) + offset + view.offset * size, size, strides)
+    def bind_contraction(self, kernel: Contraction, regions: Mapping[str, Region]) -> Launch:
+        a, b, finish, memory = kernel.a, kernel.b, kernel.finish, Held(regions)
+        vectors = b.shape[4] // lanes_of(self.isa, b.dtype)
+        tile = Tile(a.dtype, ROWS[self.isa.registers][vectors], vectors)
+        if (key := (finish.variant(by_dtype=True), tile.sums)) not in self._compiled:
+            self._compiled[key] = compile_finish(self.isa, finish, tile.sums)
+        steps = [stride * a.dtype.size for stride in a.strides[:4]]
+        work = math.prod(finish.shape) * (math.prod(b.shape[2:4]) + WORK_PER_ELEMENT)
+        job = ContractionJob(
+            Image(memory.locate(a), *a.shape[2:4], a.shape[4] * a.dtype.size, *steps, kernel.padding),  # type: ignore[call-arg]
+            kernel.window,
+            finish.shape,  # type: ignore[arg-type]
+            memory.locate(b),
+            b.dtype.size,
+            b.shape[4],
+            tile.rows,
+            *self._blocking(kernel, tile, self.threads if work >= WORK_FOR_A_TEAM else 1),
+            ctypes.addressof(_tile_functions(self.isa, tile)),
+            self._compiled[key].address,
+            memory.keep(self._compiled[key].arguments(finish, memory.locate)),
+        )
+        arguments = memory.keep(np.fromiter(_flattened(job), np.int64).tobytes())
+        return self._launch(numba_kernel("contraction", "contraction"), arguments, work, memory.buffers)
 
-        args: tuple[Any, ...]
-        match kernel:
-            case Gather(src, dst):
-                y, x = kernel.two_bounds()
-                walk, strides = _walk(dst.shape, src.strides, dst.strides, y.steps, x.steps)
-                bounds = Bound(y.start, strides[2], y.limit), Bound(x.start, strides[3], x.limit)
-                args = (*walk, operand(src, strides[0]), operand(dst, strides[1]), *bounds)
-                return self._launch("gather", lambda: maps.gather, args, WORK_PER_ELEMENT, dst, held)
-            case Elementwise(operation, a, b, dst, activation):
-                walk, strides = _walk(dst.shape, a.strides, b.strides, dst.strides)
-                args = (*walk, *map(operand, (a, b, dst), strides), operation.value, activation.resolved())
-                return self._launch(
-                    "elementwise", lambda: maps.elementwise, args, WORK_PER_ELEMENT, dst, held
-                )
-            case Contraction(a, b, c, dst):
-                tile = self.tile._replace(vectors=b.shape[3] // self.tile.lanes)
-                addend = operand(c, c.strides) if c else Operand(address(_NEGATIVE_ZERO), 4, (0,) * 5)
-                operands = operand(a, a.strides), operand(b, ()).address, addend, operand(dst, dst.strides)
-                args = (
-                    _block_rows(dst, tile),
-                    a.shape,
-                    dst.shape,
-                    kernel.window,
-                    *operands,
-                    _epilogue(kernel),
-                )
-                name = "contraction_{}x{}x{}".format(*tile)
-                return self._launch(name, lambda: contraction(tile), args, b.shape[2], dst, held)
-        raise NotImplementedError(f"the CPU has no {type(kernel).__name__} kernel")
+    def _blocking(self, kernel: Contraction, tile: Tile, threads: int) -> tuple[int, int]:
+        """The rows and panels of a job: many, so long as weights stay cached and threads end together."""
+        (groups, panels, *panel), rows = kernel.b.shape, math.prod(kernel.finish.shape[1:4])
+        per_job = min(panels, max(1, CACHED_WEIGHTS // (math.prod(panel) * kernel.b.dtype.size)))
+        blocks, wanted = ceil_div(rows, BLOCK_ROWS), JOBS_PER_THREAD * threads * (threads > 1)
+        if groups * blocks * ceil_div(panels, per_job) < wanted:
+            per_job = max(1, groups * blocks * panels // wanted)
+            blocks = max(blocks, min(ceil_div(wanted, groups * panels), ceil_div(rows, 2 * tile.rows)))
+        return round_up(ceil_div(rows, blocks), tile.rows), per_job
 
-    def _launch(
-        self,
-        name: str,
-        source: Callable[[], Callable[..., None]],
-        args: tuple[Any, ...],
-        work_per_element: int,
-        dst: View,
-        held: list[np.ndarray],
-    ) -> Launch:
-        if name not in _compiled:
-            _compiled[name] = compile_kernel(name, source(), (0, *args))
-        function = _compiled[name]
-        helpers = min(self.threads, math.prod(dst.shape) * work_per_element // WORK_PER_THREAD) - 1
+    def _launch(self, function: int, arguments: int, work: int, held: list[Any]) -> Launch:
+        call, shared = compiler.SIGNATURE(function), (ctypes.c_int64 * 2)(function, arguments)
 
-        def work(counter: ctypes.c_int64, _: object = held) -> None:
-            function(ctypes.addressof(counter), *args)
+        def alone(_: object = held) -> None:
+            call(ctypes.byref(ctypes.c_int64()), arguments)
 
-        def threaded() -> None:
-            counter = ctypes.c_int64()  # threads take jobs from it until none is left
-            pool = self._pools.get(os.getpid()) or ThreadPoolExecutor(self.threads - 1, "acl_ops")
-            self._pools = {os.getpid(): pool}
-            others = [pool.submit(work, counter) for _ in range(helpers)]
-            work(counter)
-            for other in others:
-                if not other.cancel():
-                    other.result()
+        def together() -> None:
+            if self._team is None or self._team.process != os.getpid():  # threads do not survive a fork
+                self._team = Team(self.threads - 1)
+            if not self._team.run(shared):
+                alone()
 
-        return threaded if helpers > 0 else lambda: work(ctypes.c_int64())
+        return together if self.threads > 1 and work >= WORK_FOR_A_TEAM else alone
 
 
-def _walk(shape: Shape, *strides: Shape) -> tuple[tuple[int, int, Shape], list[Shape]]:
-    """The number of segments, how many make a job and the shape; and the strides to go with it."""
-    merged = merge_axes(shape, *strides)
-    if merged[0][-1] < SHORT_ROW:  # run along the longest axis instead
-        longest = merged[0].index(max(merged[0]))
-        merged = [(*axes[:longest], *axes[longest + 1 :], axes[longest]) for axes in merged]
-    *outer, row = shape = with_rank(merged[0], MAX_RANK)
-    segments = math.prod(outer) * ceil_div(row, maps.SEGMENT)
-    per_job = ELEMENTS_PER_JOB // min(row, maps.SEGMENT)
-    return (segments, per_job, shape), [with_rank(steps, MAX_RANK, 0) for steps in merged[1:]]
+class Held:
+    """Kernels take raw addresses, so a launch must keep what they point to alive."""
+
+    def __init__(self, regions: Mapping[str, Region]) -> None:
+        self._regions = regions
+        self.buffers: list[Any] = []
+
+    def locate(self, view: View) -> int:
+        buffer, offset = self._regions[view.slot]
+        self.buffers.append(buffer)
+        return address(buffer) + offset + view.offset * view.dtype.size
+
+    def keep(self, data: bytes) -> int:
+        self.buffers.append(buffer := ctypes.create_string_buffer(data))
+        return ctypes.addressof(buffer)
 
 
-def _block_rows(dst: View, tile: Tile) -> int:
-    """Blocks of equal size, in whole tiles."""
-    rows = math.prod(dst.shape[1:4])
-    return round_up(ceil_div(rows, ceil_div(rows, BLOCK_ROWS // tile.rows * tile.rows)), tile.rows)
+@functools.cache
+def _tile_functions(isa: InstructionSet, tile: Tile) -> ctypes.Array[ctypes.c_int64]:
+    """By their count of rows."""
+    sources = [tile_ir(isa, tile._replace(rows=rows)) for rows in range(1, tile.rows + 1)]
+    return (ctypes.c_int64 * (tile.rows + 1))(0, *[compiler.load("tile", isa, source) for source in sources])
 
 
-def _epilogue(kernel: Contraction) -> Epilogue:
-    limits = kernel.activation.clamp_range()
-    only_clamps = limits is not None and kernel.dst.dtype == DataType.F32 and kernel.dst.strides[4] == 1
-    beta = kernel.beta if kernel.c else 1.0
-    return Epilogue(kernel.alpha, beta, *kernel.activation.resolved(), only_clamps, *(limits or (0.0, 0.0)))
+def _flattened(parts: tuple[Any, ...]) -> Iterator[int]:
+    for part in parts:
+        yield from _flattened(part) if isinstance(part, tuple) else (part,)

@@ -40,6 +40,7 @@ class GlesDevice(GpuDevice):
     backend = "gles"
     prelude = Path(__file__).with_name("prelude.glsl")
     relaxed_math = True
+    buffers_per_kernel = 4
 
     def __init__(self, context: Context, name: str) -> None:
         block_bytes = ctypes.c_int64()

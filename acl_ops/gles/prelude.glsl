@@ -14,24 +14,37 @@ layout(location = 0) uniform ivec4 arguments[ARGUMENT_COUNT / 4];
 #define UNROLL
 
 #define fabs abs
-#define splat(x) vec4(x)
-#define LOAD4(tensor, i) vec4(tensor[i], tensor[(i) + 1], tensor[(i) + 2], tensor[(i) + 3])
+#define rint roundEven
+#define rsqrt inversesqrt
+#define convert_int int
+#define convert_float float
+#define AS_NUMBER NUMBER
+#define SPLAT NUMBER4
+#define LOAD4(tensor, i) NUMBER4(tensor[i], tensor[(i) + 1], tensor[(i) + 2], tensor[(i) + 3])
 
 float as_float(uint bits) { return uintBitsToFloat(bits); }
 float as_float(int bits) { return intBitsToFloat(bits); }
 uint as_uint(float x) { return floatBitsToUint(x); }
+uint as_uint(int x) { return uint(x); }
+int as_int(float x) { return floatBitsToInt(x); }
+int as_int(uint x) { return int(x); }
+
+int mul_hi(int a, int b) {
+    int high, low;
+    imulExtended(a, b, high, low);
+    return high;
+}
 
 int word_of(int size, int i) { return i >> (2 - size / 2); }
 int shift_of(int size, int i) { return 8 * (((i & 3) * size) & 3); }
-uint field(uint word, int size, int i) {
-    return (word >> shift_of(size, i)) & (0xFFFFFFFFu >> (32 - 8 * size));
-}
+uint low_bytes(uint word, int size) { return word & (0xFFFFFFFFu >> (32 - 8 * size)); }
+uint field(uint word, int size, int i) { return low_bytes(word >> shift_of(size, i), size); }
 
 // The rest of a word may be another invocation's, or not the tensor's at all, so only our bits are flipped.
 #define LOAD_BITS(tensor, size, i) field(tensor[word_of(size, i)], size, i)
 #define STORE_BITS(tensor, size, i, bits) \
     if ((size) == 4) tensor[i] = bits; \
-    else atomicXor(tensor[word_of(size, i)], (LOAD_BITS(tensor, size, i) ^ (bits)) << shift_of(size, i))
+    else atomicXor(tensor[word_of(size, i)], low_bytes(LOAD_BITS(tensor, size, i) ^ (bits), size) << shift_of(size, i))
 
 // Rounds to nearest, ties to even, which packHalf2x16 need not.
 uint half_bits(float x) {

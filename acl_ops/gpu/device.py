@@ -1,32 +1,38 @@
-"""Turns the kernel families into launches of the shared GPU kernels, within the device's limits."""
+"""Turns kernels into launches of the shared GPU code, within the device's limits."""
 
 import math
 import re
 import struct
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from acl_ops.activation import IDENTITY, ActivationFunction, ActivationInfo
-from acl_ops.device import Device, Launch, Limits, Region, compiling, slug
+from acl_ops.device import WORK_PER_ELEMENT, Device, Launch, Limits, Region, compiling, slug
+from acl_ops.formula import Formula, Kind
+from acl_ops.formula.tracing import Parameters
+from acl_ops.gpu.printer import array_words
+from acl_ops.gpu.sources import FOLDER, Source, contraction_source, formula_source
 from acl_ops.hardware import Hardware, identify_mali
-from acl_ops.kernels import Contraction, Elementwise, Gather, Indirection, Kernel, Operation
-from acl_ops.tensor_info import MAX_RANK, Shape, ceil_div, round_up, with_rank
-from acl_ops.view import View, merge_axes
-
-SOURCES = Path(__file__).parent / "kernels"
-SEGMENT = 4  # elements for an invocation of gather or elementwise
-WORK_PER_ELEMENT = 32  # what moving an element costs, in multiply-adds
+from acl_ops.kernels import Contraction
+from acl_ops.tensor_info import DataType, Shape, ceil_div, round_up
+from acl_ops.view import View
 
 # llvmpipe silently ends an invocation's loops after 65,535 rounds in all, and a term can take three.
-TERMS_PER_LAUNCH = 4096
+TERMS_PER_LAUNCH = 8192
+ROUNDS = 30_000
 # Panfrost kills a job after 500 ms. This takes 134 ms at one multiply-add a nanosecond.
 MALI_WORK_PER_LAUNCH = 2**27
 WORK_PER_LAUNCH = 2**34
 
+# The types of a contraction's operands, of four of them, and of the total that its formula gets.
+NUMBERS = {
+    DataType.F32: ("float", "vec4", "float"),
+    DataType.F16: ("half", "half4", "float"),
+    DataType.S32: ("int", "ivec4", "int"),
+}
+
 Arguments = dict[str, int | Shape]  # macros in the kernel's source; a tuple is indexed as NAME(i)
-Constants = tuple[tuple[str, int], ...]
 
 
 class Program(NamedTuple):
@@ -35,25 +41,27 @@ class Program(NamedTuple):
 
 
 class Job(NamedTuple):
-    source: str
-    views: tuple[View, ...]  # in the order of the kernel's buffers
-    arguments: Arguments
+    formula: Formula
+    source: Callable[[], Source]
     items: int
     work_per_item: int
-    constants: Constants = ()  # each set of them is a compiled variant
+    # Beside the formula's own:
+    views: tuple[View, ...]
+    arguments: Arguments
+    constants: tuple[tuple[str, object], ...]  # each set of them is a compiled variant
 
 
 class GpuDevice(Device):
     prelude: ClassVar[Path]
+    buffers_per_kernel: ClassVar[int] = 8
     tile_rows = 4
 
     def __init__(self, identity: dict[str, str], buffer_bytes: int) -> None:
         self.identity = identity
         is_mali = identify_mali(identity["model"], "") is not None
-        self.limits = Limits(
-            buffer_bytes, TERMS_PER_LAUNCH, MALI_WORK_PER_LAUNCH if is_mali else WORK_PER_LAUNCH
-        )
-        self._programs: dict[tuple[str, Constants, int], Program] = {}
+        work = MALI_WORK_PER_LAUNCH if is_mali else WORK_PER_LAUNCH
+        self.limits = Limits(buffer_bytes, TERMS_PER_LAUNCH, ROUNDS, work)
+        self._programs: dict[Hashable, tuple[Program, Parameters]] = {}
         self._unflushed_work = 0
 
     @abstractmethod
@@ -64,118 +72,93 @@ class GpuDevice(Device):
     def flush(self) -> None:
         """Submit the launches so far, which a driver may otherwise run as one job with the next."""
 
-    def panel_width(self, columns: int) -> int:
+    def panel_width(self, columns: int, dtype: DataType) -> int:
         return round_up(columns, 4)
 
-    def bind(self, kernel: Kernel, regions: Mapping[str, Region]) -> Launch:
-        dispatches = [part for job in self._jobs(kernel, regions) for part in self._split(job, regions)]
+    def bind_formula(self, formula: Formula, regions: Mapping[str, Region]) -> Launch:
+        items, work = math.prod(formula.shape), formula.rounds + WORK_PER_ELEMENT
+        return self._bind(Job(formula, lambda: formula_source(formula), items, work, (), {}, ()), regions)
+
+    def bind_contraction(self, kernel: Contraction, regions: Mapping[str, Region]) -> Launch:
+        a, b, window, terms, _, table, finish = kernel
+        shape, views = finish.shape, (a, b, table) if table else (a, b)
+        arguments: Arguments = {
+            "SHAPE": shape,
+            "TAPS": b.shape[2],
+            "CHANNELS": b.shape[3],
+            "A_STEP": a.strides,
+        }
+        arguments |= {"IMAGE_HEIGHT": a.shape[2], "IMAGE_WIDTH": a.shape[3]}
+        arguments |= {name.upper(): value for name, value in (window._asdict() | terms._asdict()).items()}
+        arguments |= {
+            f"{name}_START": _start(view, regions)
+            for name, view in zip(("A", "B", "TABLE"), views, strict=False)
+        }
+        constants = (
+            ("INDIRECT", int(bool(table))),
+            ("TILE_ROWS", self.tile_rows),
+            *zip(("NUMBER", "NUMBER4", "TOTAL"), NUMBERS[a.dtype], strict=True),
+        )
+        items = shape[0] * ceil_div(math.prod(shape[1:4]), self.tile_rows) * ceil_div(shape[4], 4)
+        count = (terms.end_tap - terms.first_tap) * (terms.end_channel - terms.first_channel)
+        kind, work = (
+            Kind.INT if a.dtype == DataType.S32 else Kind.FLOAT,
+            4 * self.tile_rows * (count + WORK_PER_ELEMENT),
+        )
+        job = Job(
+            finish,
+            lambda: contraction_source(finish, kind, len(views)),
+            items,
+            work,
+            views,
+            arguments,
+            constants,
+        )
+        return self._bind(job, regions)
+
+    def _bind(self, job: Job, regions: Mapping[str, Region]) -> Launch:
+        program, parameters = self._program(job)
+        arrays, words = parameters.views(job.formula), list[int]()
+        for value in (*job.arguments.values(), *[array_words(_start(v, regions), v.dtype) for v in arrays]):
+            words += value if isinstance(value, tuple) else (value,)
+        # A step that overflows is never taken.
+        fixed = struct.pack(f"{len(words)}I", *[word & 0xFFFFFFFF for word in words]) + parameters.words(
+            job.formula
+        )
+        fixed += bytes(-(8 + len(fixed)) % 16)
+        buffers = [regions[view.slot].buffer for view in (*job.views, *arrays)]
+        affordable = self.limits.work_per_launch // (job.work_per_item * program.group_size)
+        at_once = program.group_size * max(1, min(self.limits.groups_per_launch, affordable))
+        parts = [(first, min(at_once, job.items - first)) for first in range(0, job.items, at_once)]
 
         def launch() -> None:
-            for program, buffers, arguments, groups, work in dispatches:
-                if self._unflushed_work + work > self.limits.work_per_launch:
+            for first, count in parts:
+                if self._unflushed_work + count * job.work_per_item > self.limits.work_per_launch:
                     self.flush()
                     self._unflushed_work = 0
-                self._unflushed_work += work
-                program.dispatch(buffers, arguments, groups)
+                self._unflushed_work += count * job.work_per_item
+                program.dispatch(
+                    buffers, struct.pack("2I", first, count) + fixed, ceil_div(count, program.group_size)
+                )
 
         return launch
 
-    def _jobs(self, kernel: Kernel, regions: Mapping[str, Region]) -> Iterator[Job]:
-        def operand(name: str, view: View, strides: Shape) -> Arguments:
-            size = view.dtype.size
-            start = regions[view.slot].offset // size + view.offset
-            return {f"{name}_START": start, f"{name}_SIZE": size, f"{name}_STEP": strides}
-
-        arguments: Arguments
-        match kernel:
-            case Gather(src, dst):
-                y, x = kernel.two_bounds()
-                items, shape, *steps = _segments(dst.shape, src.strides, dst.strides, y.steps, x.steps)
-                arguments = {"SHAPE": shape, **operand("SRC", src, steps[0]), **operand("DST", dst, steps[1])}
-                arguments |= {"Y_START": y.start, "Y_STEP": steps[2], "Y_LIMIT": y.limit}
-                arguments |= {"X_START": x.start, "X_STEP": steps[3], "X_LIMIT": x.limit}
-                yield Job("gather", (src, dst), arguments, items, SEGMENT * WORK_PER_ELEMENT)
-            case Elementwise(operation, a, b, dst, activation):
-                items, shape, *steps = _segments(dst.shape, a.strides, b.strides, dst.strides)
-                arguments = {"SHAPE": shape, "OPERATION": operation, "ACTIVATION": _activation(activation)}
-                arguments |= (
-                    operand("A", a, steps[0]) | operand("B", b, steps[1]) | operand("DST", dst, steps[2])
-                )
-                yield Job("elementwise", (a, b, dst), arguments, items, SEGMENT * WORK_PER_ELEMENT)
-            case Indirection(table, image_shape, image_strides, output_shape, window):
-                arguments = {
-                    "IMAGE_SHAPE": image_shape,
-                    "IMAGE_STEP": image_strides,
-                    "OUTPUT_SHAPE": output_shape,
-                }
-                arguments |= {name.upper(): value for name, value in window._asdict().items()}
-                arguments |= operand("TABLE", table, ())
-                yield Job("indirection", (table,), arguments, math.prod(table.shape), WORK_PER_ELEMENT)
-            case Contraction():
-                yield from self._contraction_jobs(kernel, operand)
-
-    def _contraction_jobs(self, kernel: Contraction, operand: Callable[..., Arguments]) -> Iterator[Job]:
-        """A job for each slice of the reduction. Each but the last leaves its sums for the next one's `c`."""
-        a, b, c, dst, window, alpha, beta, activation, table, partial = kernel
-        taps, channels, most = window.height * window.width, a.shape[4], self.limits.terms_per_launch
-        taps_at_once = max(1, most // channels)
-        items = dst.shape[0] * ceil_div(math.prod(dst.shape[1:4]), self.tile_rows) * ceil_div(dst.shape[4], 4)
-        common: Arguments = {"SHAPE": dst.shape, "TAPS": taps, "CHANNELS": channels, "ALPHA": _bits(alpha)}
-        common |= (
-            operand("A", a, a.strides) | operand("B", b, ()) | (operand("TABLE", table, ()) if table else {})
-        )
-        for tap in range(0, taps, taps_at_once):
-            for channel in range(0, channels, most):
-                end_tap, end_channel = min(taps, tap + taps_at_once), min(channels, channel + most)
-                is_last = (end_tap, end_channel) == (taps, channels)
-                out = partial if partial and not is_last else dst
-                addend = c or out  # something must be bound
-                arguments: Arguments = {
-                    **common,
-                    **{
-                        "FIRST_TAP": tap,
-                        "END_TAP": end_tap,
-                        "FIRST_CHANNEL": channel,
-                        "END_CHANNEL": end_channel,
-                    },
-                    **{"HAS_C": c is not None, "BETA": _bits(beta), **operand("C", addend, addend.strides)},
-                    "ACTIVATION": _activation(activation if is_last else IDENTITY),
-                    **operand("DST", out, out.strides),
-                }
-                work = 4 * self.tile_rows * ((end_tap - tap) * (end_channel - channel) + WORK_PER_ELEMENT)
-                views = (a, b, addend, out, table) if table else (a, b, addend, out)
-                yield Job("contraction", views, arguments, items, work, (("INDIRECT", int(bool(table))),))
-                c, beta = out, 1.0
-
-    def _split(
-        self, job: Job, regions: Mapping[str, Region]
-    ) -> Iterator[tuple[Program, list[Any], bytes, int, int]]:
-        words = [0, 0]  # FIRST_ITEM and ITEM_COUNT
-        for value in job.arguments.values():
-            words += value if isinstance(value, tuple) else (value,)
-        words += [0] * (-len(words) % 4)
-        words = [word & 0xFFFFFFFF for word in words]  # a step that overflows is never taken
-        program, buffers = self._program(job, len(words)), [regions[view.slot].buffer for view in job.views]
-        affordable = self.limits.work_per_launch // (job.work_per_item * program.group_size)
-        at_once = program.group_size * max(1, min(self.limits.groups_per_launch, affordable))
-        for first in range(0, job.items, at_once):
-            count = min(at_once, job.items - first)
-            arguments = struct.pack(f"{len(words)}I", first, count, *words[2:])
-            yield program, buffers, arguments, ceil_div(count, program.group_size), count * job.work_per_item
-
-    def _program(self, job: Job, argument_count: int) -> Program:
-        key = job.source, job.constants, self.limits.group_size
+    def _program(self, job: Job) -> tuple[Program, Parameters]:
+        key = job.formula.variant(by_dtype=False), job.constants, self.limits.group_size
         if key not in self._programs:
-            macros: dict[str, object] = {**ActivationFunction.__members__, **Operation.__members__}
-            macros |= {"SEGMENT": SEGMENT, "TILE_ROWS": self.tile_rows, "ARGUMENT_COUNT": argument_count}
-            macros |= dict(job.constants) | _argument_macros(
-                {"FIRST_ITEM": 0, "ITEM_COUNT": 0} | job.arguments
+            source, name = job.source(), job.formula.function.__name__
+            if len(job.views) + len(source.parameters.views(job.formula)) > self.buffers_per_kernel:
+                raise ValueError(
+                    f"{name} takes more than the {self.buffers_per_kernel} buffers that are certain"
+                )
+            macros, position = _argument_macros({"FIRST_ITEM": 0, "ITEM_COUNT": 0} | job.arguments)
+            macros |= dict(
+                job.constants, ARRAY_WORDS=position, ARGUMENT_COUNT=round_up(position + source.word_count, 4)
             )
-            files = (self.prelude, SOURCES / "common.h", SOURCES / f"{job.source}.h")
-            lines = [f"#define {name} {value}" for name, value in macros.items()]
-            source = "\n".join(lines + [file.read_text("ascii") for file in files])
-            with compiling(f"{self.backend}: {job.source} {dict(job.constants)}"):
-                self._programs[key] = self.compile(source)
+            lines = [f"#define {macro} {value}" for macro, value in macros.items()]
+            lines += [file.read_text("ascii") for file in (self.prelude, FOLDER / "common.h")]
+            with compiling(f"{self.backend}: {name}"):
+                self._programs[key] = self.compile("\n".join([*lines, source.text])), source.parameters
         return self._programs[key]
 
 
@@ -187,8 +170,14 @@ def gpu_identity(model: str, version: str, driver: str) -> dict[str, str]:
     return {"name": name, **hardware._asdict(), "driver": driver, "api": version}
 
 
-def _argument_macros(arguments: Arguments) -> dict[str, str]:
-    macros, position = {}, 0
+def _start(view: View, regions: Mapping[str, Region]) -> int:
+    return regions[view.slot].offset // view.dtype.size + view.offset
+
+
+def _argument_macros(arguments: Arguments) -> tuple[dict[str, object], int]:
+    """And how many words they take."""
+    macros: dict[str, object] = {}
+    position = 0
     for name, value in arguments.items():
         if isinstance(value, tuple):
             macros[f"{name}(i)"] = f"ARGUMENT({position} + (i))"
@@ -196,20 +185,4 @@ def _argument_macros(arguments: Arguments) -> dict[str, str]:
         else:
             macros[name] = f"ARGUMENT({position})"
             position += 1
-    return macros
-
-
-def _segments(shape: Shape, *strides: Shape) -> tuple[Any, ...]:
-    """How many segments there are, then the shape and the strides at full rank."""
-    shape, *steps = merge_axes(shape, *strides)
-    count = math.prod(shape[:-1]) * ceil_div(shape[-1], SEGMENT)
-    return count, with_rank(shape, MAX_RANK), *[with_rank(step, MAX_RANK, 0) for step in steps]
-
-
-def _bits(value: float) -> int:
-    return int.from_bytes(struct.pack("<f", value), "little")
-
-
-def _activation(activation: ActivationInfo) -> Shape:
-    function, a, b = activation.resolved()
-    return function, _bits(a), _bits(b)
+    return macros, position

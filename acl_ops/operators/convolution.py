@@ -3,20 +3,37 @@
 import math
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, ClassVar, Self
 
 from acl_ops.activation import IDENTITY, ActivationInfo
+from acl_ops.contraction import POINTWISE, contract
 from acl_ops.definition import Definition
 from acl_ops.device import MAX_INDEX
-from acl_ops.kernels import Bound, Gather, Window
+from acl_ops.kernels import Window
 from acl_ops.memory import Lifetime
-from acl_ops.operators.elementwise import ActivationLayer
+from acl_ops.moves import Bound, copy, copy_within
 from acl_ops.operators.weights_reshape import WeightsReshape
-from acl_ops.plan import POINTWISE, Plan
-from acl_ops.rules import dimensions, invalid, require_shape, require_weighted_dtypes, unsupported
-from acl_ops.tensor_info import DataLayout, Shape, TensorInfo, ceil_div, keep_integers
+from acl_ops.plan import Plan
+from acl_ops.rules import (
+    dimensions,
+    invalid,
+    product_dtype,
+    require_shape,
+    require_weighted_dtypes,
+    unsupported,
+)
+from acl_ops.tensor_info import (
+    ASYMMETRIC,
+    FLOATS,
+    DataLayout,
+    DataType,
+    Shape,
+    TensorInfo,
+    ceil_div,
+    keep_integers,
+)
 from acl_ops.view import View
 
 
@@ -55,7 +72,7 @@ class Conv2dInfo:
     dilation: tuple[int, int] = (1, 1)  # y, x
     activation: ActivationInfo = IDENTITY
     groups: int = 1
-    fast_math: bool = False  # permits methods that round more; no present method does
+    fast_math: bool = False  # permits methods that round more
 
     def __post_init__(self) -> None:
         keep_integers(self, "dilation")
@@ -79,6 +96,7 @@ class Convolution(Definition, abstract=True):
 
     inputs = ("src", "weights", "biases")
     optional = ("biases",)
+    dtypes: ClassVar[tuple[DataType, ...]] = (*FLOATS, *ASYMMETRIC)
     supports_groups: ClassVar[bool] = True
     supports_dilation: ClassVar[bool] = True
 
@@ -92,10 +110,10 @@ class Convolution(Definition, abstract=True):
     def infer(self, src: TensorInfo, weights: TensorInfo, biases: TensorInfo | None) -> TensorInfo:
         info = self.info
         info.check()
-        require_weighted_dtypes(src, weights, biases)
         _require_layout("weights", weights, src.layout)
         batch, *image, channels = _channels_last("src", src)
         filters, *kernel, depth = _channels_last("weights", weights)
+        require_weighted_dtypes(src, weights, biases, filters)
         if depth * info.groups != channels:
             invalid(f"weights: {depth} channels in {info.groups} groups do not match the {channels} of src")
         if filters % info.groups:
@@ -105,13 +123,12 @@ class Convolution(Definition, abstract=True):
             info.pad_stride.output_extent(axis, image[axis], info.dilation[axis] * (kernel[axis] - 1) + 1)
             for axis in (0, 1)
         ]
-        return src.like(
-            (batch, *plane, filters) if src.layout == DataLayout.NHWC else (batch, filters, *plane)
-        )
+        shape = (batch, *plane, filters) if src.layout == DataLayout.NHWC else (batch, filters, *plane)
+        return replace(src.like(shape), dtype=product_dtype(src.dtype))
 
-    def check_dst(self, dst: TensorInfo, expected: TensorInfo) -> None:
-        _require_layout("dst", dst, expected.layout)
-        super().check_dst(dst, expected)
+    def check_output(self, name: str, given: TensorInfo, expected: TensorInfo) -> None:
+        _require_layout(name, given, expected.layout)
+        super().check_output(name, given, expected)
 
     def declined(self) -> str | None:
         """Why this method cannot take the parameters."""
@@ -151,16 +168,16 @@ class InPlaceConvolution(Convolution, abstract=True):
     def compose(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
         src, weights = src.channels_last(), weights.channels_last()
         window = self.window(src, weights)
-        packed = plan.pack(weights.permuted(1, 2, 3, 0).with_rank(5))
-        plan.contract(
-            src, packed, biases, dst, window, activation=self.info.activation, indirect=self.indirect
-        )
+        options: dict[str, Any] = {"activation": self.info.activation, "fast_math": self.info.fast_math}
+        matrix = weights.permuted(1, 2, 3, 0).with_rank(5)
+        contract(plan, src, matrix, biases, dst, window, indirect=self.indirect, **options)
 
 
 class GEMMConv2d(InPlaceConvolution):
     """Convolution as a GEMM whose tiles work out the address of each tap."""
 
     backends = ("cpu",)
+    dtypes = (*Convolution.dtypes, DataType.BF16)
     indirect = False
 
 
@@ -172,7 +189,7 @@ class IndirectConvolutionLayer(InPlaceConvolution):
 
 
 class GEMMConvolutionLayer(Convolution):
-    """Convolution as weights reshape, im2col, GEMM, and col2im with the activation."""
+    """Convolution as weights reshape, im2col, GEMM with the activation, and col2im."""
 
     def compose(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
         src, weights, dst = src.channels_last(), weights.channels_last(), dst.channels_last()
@@ -184,7 +201,7 @@ class GEMMConvolutionLayer(Convolution):
         with plan.preparing():
             matrices = plan.scratch("reshaped", shape, weights.dtype, Lifetime.PREPARE)
             WeightsReshape(groups).compose(plan, filters, None, matrices)
-        packed = plan.pack(matrices)
+        matrices = matrices._replace(quantization=weights.quantization)
 
         def by_group(image: View) -> View:
             return image.split(3, groups, image.shape[3] // groups).permuted(3, 0, 1, 2, 4)
@@ -192,13 +209,12 @@ class GEMMConvolutionLayer(Convolution):
         is_own_im2col = window == POINTWISE and src.shape[:3] == dst.shape[:3]
         patches = by_group(src if is_own_im2col else _im2col(plan, src, dst, window, patch_axes))
         biases = biases and by_group(biases.with_rank(4))
-        if dst.layout == DataLayout.NHWC:  # the product is in order as it is
-            plan.contract(patches, packed, biases, by_group(dst), activation=self.info.activation)
-        else:
-            product = plan.scratch("product", dst.shape)
-            plan.contract(patches, packed, biases, by_group(product))
-            col2im = ActivationLayer(self.info.activation)
-            col2im.compose(plan, product.permuted(0, 3, 1, 2), dst.permuted(0, 3, 1, 2))
+        is_in_order = dst.layout == DataLayout.NHWC
+        product = dst if is_in_order else plan.scratch_like("product", dst.shape, dst)
+        options: dict[str, Any] = {"activation": self.info.activation, "fast_math": self.info.fast_math}
+        contract(plan, patches, matrices, biases, by_group(product), **options)
+        if not is_in_order:
+            copy(plan, product.permuted(0, 3, 1, 2), dst.permuted(0, 3, 1, 2))
 
 
 def _im2col(plan: Plan, src: View, dst: View, window: Window, patch_axes: Shape) -> View:
@@ -221,8 +237,8 @@ def _im2col(plan: Plan, src: View, dst: View, window: Window, patch_axes: Shape)
         ),
         shift=-window.top * row_step - window.left * column_step,
     )
-    patches = plan.scratch("im2col", (*dst.shape[:3], math.prod(taps.shape[3:])))
-    plan.add(Gather(taps, patches.split(3, *taps.shape[3:]), (rows, columns)))
+    patches = plan.scratch_like("im2col", (*dst.shape[:3], math.prod(taps.shape[3:])), src)
+    copy_within(plan, taps, patches.split(3, *taps.shape[3:]), (rows, columns))
     return patches
 
 

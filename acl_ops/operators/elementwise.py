@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from acl_ops.activation import IDENTITY, ActivationInfo
+from acl_ops.activation import IDENTITY, ActivationInfo, activate
 from acl_ops.definition import Definition
-from acl_ops.kernels import Elementwise, Gather, Operation
+from acl_ops.formula import Array, Index
+from acl_ops.moves import copy
 from acl_ops.plan import Plan
 from acl_ops.rules import invalid, require_dtype
 from acl_ops.tensor_info import TensorInfo, with_rank
@@ -21,7 +22,7 @@ class Copy(Definition):
         return src.like(src.shape)
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:
-        plan.add(Gather(src.broadcast(dst.shape), dst))
+        copy(plan, src, dst)
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,7 @@ class ActivationLayer(Definition):
         return src.like(src.shape)
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:
-        src = src.broadcast(dst.shape)
-        plan.add(Elementwise(Operation.FIRST, src, src, dst, self.activation))
+        plan.map(activate, src, dst, self.activation.resolved())
 
 
 @dataclass(frozen=True)
@@ -56,4 +56,8 @@ class ArithmeticAddition(Definition):
         return src0.like(tuple(map(max, axes)))
 
     def compose(self, plan: Plan, src0: View, src1: View, dst: View) -> None:
-        plan.add(Elementwise(Operation.ADD, src0.broadcast(dst.shape), src1.broadcast(dst.shape), dst))
+        plan.map(add, src0, src1, dst)
+
+
+def add(at: Index, a: Array, b: Array, dst: Array) -> None:
+    dst[at] = a[at] + b[at]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from acl_ops.activation import IDENTITY, ActivationInfo, require_float32
+from acl_ops.contraction import contract
 from acl_ops.definition import Definition
 from acl_ops.plan import Plan
 from acl_ops.rules import dimensions, require_dtype, require_shape, require_weighted_dtypes
@@ -32,8 +33,8 @@ class GEMM(Definition):
         return a.like((rows, columns))
 
     def compose(self, plan: Plan, a: View, b: View, c: View | None, dst: View) -> None:
-        packed = plan.pack(b.with_rank(3), constant=self.reshape_b_only_on_first_run)
-        plan.contract(a, packed, c, dst, alpha=self.alpha, beta=self.beta)
+        constant = self.reshape_b_only_on_first_run
+        contract(plan, a, b.with_rank(3), c, dst, alpha=self.alpha, beta=self.beta, constant=constant)
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,12 @@ class FullyConnectedLayer(Definition):
 
     def infer(self, src: TensorInfo, weights: TensorInfo, biases: TensorInfo | None) -> TensorInfo:
         self.activation.check()
-        require_weighted_dtypes(src, weights, biases)
         batch, features = dimensions("src", src, 2)
         units, _ = dimensions("weights", weights, 2)
+        require_weighted_dtypes(src, weights, biases, units)
         require_shape("weights", weights, (units, features))
         require_shape("biases", biases, (units,))
         return src.like((batch, units))
 
     def compose(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
-        packed = plan.pack(weights.with_rank(3).permuted(0, 2, 1))
-        plan.contract(src, packed, biases, dst, activation=self.activation)
+        contract(plan, src, weights.with_rank(3).permuted(0, 2, 1), biases, dst, activation=self.activation)

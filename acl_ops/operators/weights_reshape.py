@@ -5,7 +5,7 @@ import operator
 from dataclasses import dataclass
 
 from acl_ops.definition import Definition
-from acl_ops.kernels import Gather
+from acl_ops.moves import copy
 from acl_ops.plan import Plan
 from acl_ops.rules import dimensions, require, require_dtype, require_shape
 from acl_ops.tensor_info import FLOATS, DataLayout, DataType, TensorInfo
@@ -48,8 +48,6 @@ class WeightsReshape(Definition):
         depth, columns = math.prod(volume), dst.shape[2]
         matrices = dst.split(0, sets, self.groups)
         filters = src.split(1, self.groups, columns).permuted(0, 1, 3, 4, 5, 2)
-        plan.add(Gather(filters, matrices.sliced(2, 0, depth).split(2, *volume)))
+        copy(plan, filters.as_bits(), matrices.sliced(2, 0, depth).split(2, *volume).as_bits())
         if biases is not None:
-            plan.add(
-                Gather(biases.with_rank(2).split(1, self.groups, 1, columns), matrices.sliced(2, depth, 1))
-            )
+            copy(plan, biases.with_rank(2).split(1, self.groups, 1, columns), matrices.sliced(2, depth, 1))

@@ -12,8 +12,8 @@ from acl_ops.plan import Plan
 from acl_ops.rules import unsupported
 from acl_ops.stateless import Stage
 from acl_ops.tensor import address, element_strides
-from acl_ops.tensor_info import round_up
-from property_tests.case import Case
+from acl_ops.tensor_info import UNQUANTIZED, QuantizationInfo, round_up
+from property_tests.case import NO_PADDING, Case, TensorSpec
 from property_tests.precision import OPENCL, RELAXED, Precision
 from property_tests.target import StrayWriteError
 
@@ -40,7 +40,8 @@ class LibraryTarget:
         return dict(self.device.identity)
 
     def precision(self, case: Case) -> Precision:
-        return Precision(RELAXED if self.device.relaxed_math else OPENCL)
+        in_half = self.device.has_half_arithmetic and case.params.get("fast_math", False)
+        return Precision(RELAXED if self.device.relaxed_math else OPENCL, half_accumulator=in_half)
 
     def method(self, case: Case) -> str:
         return self._plan(case, _infos(case)).method
@@ -85,9 +86,15 @@ class LibraryTarget:
 
 def _infos(case: Case) -> dict[str, TensorInfo]:
     return {
-        name: TensorInfo(spec.shape, DTYPES[spec.dtype], LAYOUTS[spec.layout], spec.padding)
+        name: TensorInfo(
+            spec.shape, DTYPES[spec.dtype], LAYOUTS[spec.layout], spec.padding, _quantization(spec)
+        )
         for name, spec in case.tensors.items()
     }
+
+
+def _quantization(spec: TensorSpec) -> QuantizationInfo:
+    return QuantizationInfo(spec.scale, spec.offset) if spec.is_quantized else UNQUANTIZED
 
 
 class Arena:
@@ -119,7 +126,9 @@ class GuardedMemory:
             raise ValueError(
                 f"{name}: an array of {array.dtype} {array.shape} is not {info.dtype} {info.shape}"
             )
-        strided = TensorInfo(info.shape, info.dtype, info.layout, explicit_strides=element_strides(array))
+        strided = TensorInfo(
+            info.shape, info.dtype, info.layout, NO_PADDING, info.quantization, element_strides(array)
+        )
         start = -strided.offset * array.itemsize
         if strided.explicit_strides is not None and self._device.shares_host_memory:
             self._regions[name] = Region(array, start)
@@ -163,7 +172,7 @@ class GuardedMemory:
         for array, copy in changed:
             if array.flags.writeable:
                 array[...] = copy
-        for slot, lifetime, size, _ in self._workspace:
+        for slot, lifetime, size, *_ in self._workspace:
             arena, start = self._places[slot]
             for side, at in (("before", start - GUARD), ("after", start + size)):
                 if arena.host[at : at + GUARD].tobytes() != INTACT_GUARD:

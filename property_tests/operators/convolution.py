@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from property_tests import transforms
-from property_tests.activations import activate, activation_knobs, activation_params
+from property_tests.activations import activation_knobs, activation_params
 from property_tests.case import Case, Shape, TensorSpec
 from property_tests.estimate import Estimate
-from property_tests.fills import Role
 from property_tests.knobs import Knob, Settings, Size, flag
 from property_tests.precision import Precision
-from property_tests.spec import ActivationParams, Break, Spec, dims, raise_rank, rank_of, resize, wrong_bias
+from property_tests.spec import ActivationParams, Break, dims, raise_rank, rank_of, resize, wrong_bias
+from property_tests.weighted import WEIGHTED_DTYPES, WEIGHTS_KNOB, Weighted
 
 PADS = ("pad_top", "pad_bottom", "pad_left", "pad_right")
 NHWC_ONLY = {"GEMMConv2d": "cpu", "IndirectConvolutionLayer": "cl"}  # no groups, no dilation, one back end
@@ -121,11 +121,10 @@ def _both_axes(name: str, weights: Mapping[int, float]) -> dict[str, Knob]:
     return {f"{name}_{axis}": Knob(weights) for axis in "yx"}
 
 
-class Convolution(Spec):
+class Convolution(Weighted):
     ops: ClassVar = {"ConvolutionLayer": 10, "GEMMConvolutionLayer": 3} | dict.fromkeys(NHWC_ONLY, 2.5)
     suite = "conv"
-    inputs: ClassVar = {"src": Role.DATA, "weights": Role.WEIGHTS, "biases": Role.BIAS}
-    optional = ("biases",)
+    dtypes: ClassVar = WEIGHTED_DTYPES | {"BF16": 0.02}
     params = Params
     own_knobs: ClassVar = {
         "layout": Knob({"NHWC": 1, "NCHW": 1}),
@@ -143,6 +142,7 @@ class Convolution(Spec):
         "bias": flag(0.6),
         **activation_knobs(none=22),
         "fast_math": flag(0.15),
+        **WEIGHTS_KNOB,
     }
     hints: ClassVar = {
         # Libraries have fast paths for the layers that networks use, which independent draws rarely meet.
@@ -281,7 +281,10 @@ class Convolution(Spec):
             _output_length(case, 1),
             _nhwc(case, "weights")[0],
         )
-        return _image(shape, src.dtype, src.layout)
+        return _image(shape, self.types(case, "dst")[0], src.layout)
+
+    def filters(self, case: Case) -> int:
+        return _nhwc(case, "weights")[0]
 
     def terms(self, case: Case) -> int:
         _, kernel_y, kernel_x, group_channels = _nhwc(case, "weights")
@@ -291,7 +294,11 @@ class Convolution(Spec):
         in_method = case.op not in NHWC_ONLY or (
             backend == NHWC_ONLY[case.op] and case.tensors["src"].layout == "NHWC" and _is_dense(case)
         )
-        return in_method and super().promised(case, backend)
+        return (
+            in_method
+            and (case.op == "GEMMConv2d" or self.lead(case).dtype != "BF16")
+            and super().promised(case, backend)
+        )
 
     def axes(self, case: Case) -> tuple[str, ...]:
         return ("n", "y", "x", "c") if case.tensors["src"].layout == "NHWC" else ("n", "c", "y", "x")
@@ -317,13 +324,9 @@ class Convolution(Spec):
 
         src, weights = as_nhwc("src"), as_nhwc("weights")
         biases = inputs["biases"].moved(np.ravel) if "biases" in inputs else None
-        extra = transforms.method_error(arithmetic, src.value, weights.value, case.params["pad"])
-        total = arithmetic.contract(partial(_correlate, case), src, weights, self.terms(case), biases, extra)
-        return {
-            "dst": activate(arithmetic, total, case.params.get("activation")).moved(
-                lambda a: a.transpose(back)
-            )
-        }
+        extra = partial(transforms.method_error, arithmetic, pad=case.params["pad"])
+        result = self.weighted_sums(case, precision, partial(_correlate, case), src, weights, biases, extra)
+        return {"dst": result.moved(lambda a: a.transpose(back))}
 
 
 def _is_dense(case: Case) -> bool:

@@ -60,6 +60,7 @@ class WeightsReshape(Spec):
     inputs: ClassVar = {"src": Role.DATA, "biases": Role.BIAS}
     optional = ("biases",)
     params = Params
+    keeps_quantization = True
     dtypes: ClassVar = {"F32": 0.5, "F16": 0.35, "QASYMM8": 0.15}
     own_knobs: ClassVar = {
         "layout": Knob({"NCHW": 2, "NHWC": 1}),

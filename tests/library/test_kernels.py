@@ -3,10 +3,10 @@ import threading
 
 import numpy as np
 import pytest
-
-from acl_ops import ActivationFunction, ActivationInfo, Conv2dInfo, HostTensor, PadStrideInfo
-from acl_ops.cpu.device import CpuDevice
 from acl_ops.cpu.kernels.tile import AVX2, AVX512, NEON, SSE, tile_for
+
+from acl_ops import ACTIVATIONS, ActivationInfo, Conv2dInfo, HostTensor, PadStrideInfo
+from acl_ops.cpu.device import CpuDevice
 
 from .support import (
     GROUPED,
@@ -92,7 +92,7 @@ TEXTBOOK = {
 }
 
 
-@pytest.mark.parametrize("name", [function.name.lower() for function in ActivationFunction])
+@pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations_default_to_the_textbook_and_survive_extremes(device, name):
     """The farm holds them to derived bounds. This is about range: no overflow, NaN or wrong limit."""
     x = np.concatenate([np.geomspace(1e-15, 1e19 if name == "square" else 1e30, 500), np.arange(0, 120, 0.1)])

@@ -1,1 +1,1 @@
-"""The CPU kernels. They work on raw addresses and allocate nothing."""
+"""The numba kernels. Only a cold cache imports them, and numba with them."""

@@ -1,62 +1,46 @@
-"""GEMM and convolution. A job is one panel of weights times one block of output pixels.
+"""GEMM and convolution. A job is a block of output pixels times some panels of weights.
 
 The reduction goes in slices whose weights stay in cache while every tile of the block uses them. A tile
 reads the image through the addresses of its taps, so there is no im2col buffer.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from numpy import float32, int64
+from numpy import int64, uint8
 
-from acl_ops.cpu.kernels.lowlevel import Operand, helper, inlined, next_job, pointer, stack
-from acl_ops.cpu.kernels.rows import activate, clamp, load, store
-from acl_ops.cpu.kernels.tile import Tile, accumulator
+from acl_ops.cpu.job import BLOCK_ROWS, ContractionJob, Image
+from acl_ops.cpu.kernels.lowlevel import call, fetch_and_add, inlined, pointer, reader, stack
+from acl_ops.cpu.tile import MAX_ROWS, Block
 from acl_ops.kernels import Window
-from acl_ops.tensor_info import Shape
 
-BLOCK_ROWS = 96  # at most
-SLICE_TERMS = 1024
-SLICE_TAPS = 32
-ZEROS_BYTES = 4 * SLICE_TERMS
+SLICE_BYTES = 4096  # of one row of a tile
+SLICE_TAPS = 64
+PANEL_BYTES = 256  # of one row, at most
 
-# What is noted about each pixel of a block: its first tap's address, y and x, and its rows of c and dst.
-ORIGIN, Y, X, C_ROW, DST_ROW, FIELDS = range(6)
-PIXELS_BYTES = 8 * FIELDS * BLOCK_ROWS
+# What is noted about each pixel of a block: its index, and the address, y and x of its first tap.
+N, Y, X, ORIGIN, TOP, LEFT = range(PIXEL := Block.PIXEL_FIELDS)
+SUMS, WIDTH, PIXELS, ROWS, GROUP, COLUMN, COLUMNS = range(Block.FIELDS)
+PIXELS_BYTES, SUMS_BYTES, BLOCK_BYTES = 8 * PIXEL * BLOCK_ROWS, PANEL_BYTES * BLOCK_ROWS, 8 * Block.FIELDS
+RUNS_BYTES = 8 * (2 + (MAX_ROWS + 2) * SLICE_TAPS)
 
-
-class Epilogue(NamedTuple):
-    alpha: float
-    beta: float
-    function: int
-    a: float
-    b: float
-    only_clamps: bool  # and dst is adjacent F32, so that one pass does everything
-    low: float
-    high: float
+read_job = reader(ContractionJob(Image(*range(9)), Window(), (0, 0, 0, 0, 0), *range(9)))
 
 
-@helper
-def note_pixels(
-    pixels: Any,
-    group: int,
-    first: int,
-    count: int,
-    shape: Shape,
-    window: Window,
-    a: Operand,
-    c: Operand,
-    dst: Operand,
-) -> None:
-    _, _, height, width, _ = shape
+@inlined
+def note_pixels(pixels: Any, job: ContractionJob, group: int, first: int, count: int) -> None:
+    image, window, (_, _, height, width, _) = job.image, job.window, job.shape
     n, y, x = first // (height * width), first // width % height, first % width
-    for row in range(count):
+    for at in range(0, count * PIXEL, PIXEL):
         top, left = y * window.stride_y - window.top, x * window.stride_x - window.left
-        pixels[row * FIELDS + ORIGIN] = locate(a, group, n, top, left)
-        pixels[row * FIELDS + Y] = top
-        pixels[row * FIELDS + X] = left
-        pixels[row * FIELDS + C_ROW] = locate(c, group, n, y, x)
-        pixels[row * FIELDS + DST_ROW] = locate(dst, group, n, y, x)
+        pixels[at + N], pixels[at + Y], pixels[at + X], pixels[at + TOP], pixels[at + LEFT] = (
+            n,
+            y,
+            x,
+            top,
+            left,
+        )
+        start = image.address + group * image.group_step + n * image.image_step
+        pixels[at + ORIGIN] = start + top * image.row_step + left * image.pixel_step
         x += 1
         if x == width:
             x, y = 0, y + 1
@@ -65,112 +49,92 @@ def note_pixels(
 
 
 @inlined
-def locate(operand: Operand, group: int, n: int, y: int, x: int) -> int:
-    steps = operand.strides
-    return operand.address + (group * steps[0] + n * steps[1] + y * steps[2] + x * steps[3]) * operand.size
+def taps_are_adjacent(job: ContractionJob, pixels: Any, rows: int) -> bool:
+    """Whether each row of the window is one stretch of memory, for every pixel of a tile."""
+    image, window = job.image, job.window
+    adjacent = window.dilation_x == 1 and image.pixel_step == image.channel_bytes
+    for at in range(0, rows * PIXEL, PIXEL):
+        adjacent &= (pixels[at + LEFT] >= 0) & (pixels[at + LEFT] + window.width <= image.width)
+    return adjacent
 
 
-@helper
-def finish(
-    sums: int,
-    width: int,
-    pixels: Any,
-    rows: int,
-    column: int,
-    count: int,
-    c: Operand,
-    dst: Operand,
-    e: Epilogue,
-    spare: int,
+@inlined
+def list_runs(
+    runs: Any, job: ContractionJob, pixels: Any, rows: int, weights: int, part: tuple[int, ...], outside: int
 ) -> None:
-    """Scale, add c, activate and store `count` columns of each row."""
-    alpha, beta, low, high = float32(e.alpha), float32(e.beta), float32(e.low), float32(e.high)
-    addend, loaded = pointer(spare, float32), -1
-    for row in range(rows):
-        c_row = pixels[row * FIELDS + C_ROW]
-        if c_row != loaded:  # a bias is the same for every row
-            load(c_row + column * c.strides[4] * c.size, c.size, c.strides[4], spare, count)
-            loaded = c_row
-        address = sums + 4 * width * row
-        total, out = (
-            pointer(address, float32),
-            pixels[row * FIELDS + DST_ROW] + column * dst.strides[4] * dst.size,
+    image, window = job.image, job.window
+    tap, end_tap, ky, kx, first_byte, size = part
+    merges = window.width > 1 and size == image.channel_bytes and taps_are_adjacent(job, pixels, rows)
+    count, depth = 0, size // job.word_bytes
+    while tap < end_tap:
+        taps = min(window.width - kx, end_tap - tap) if merges else 1
+        dy, dx = ky * window.dilation_y, kx * window.dilation_x
+        shift = dy * image.row_step + dx * image.pixel_step + first_byte
+        at, needed = 2 + count * (rows + 2), image.padding != 0
+        runs[at], runs[at + 1] = (
+            taps * depth,
+            weights + (tap * image.channel_bytes + first_byte) * job.panel_width,
         )
-        if e.only_clamps:
-            for i in range(count):
-                pointer(out, float32)[i] = clamp(alpha * total[i] + beta * addend[i], low, high)
-        else:
-            for i in range(count):
-                total[i] = alpha * total[i] + beta * addend[i]
-            activate(address, count, e.function, float32(e.a), float32(e.b))
-            store(address, out, dst.size, dst.strides[4], count)
+        for row in range(rows):
+            y, x = pixels[row * PIXEL + TOP] + dy, pixels[row * PIXEL + LEFT] + dx
+            inside = (y >= 0) & (y < image.height) & (x >= 0) & (x < image.width)
+            runs[at + 2 + row] = pixels[row * PIXEL + ORIGIN] + shift if inside else outside
+            needed |= inside
+        count += needed  # a run of nothing but zeros is skipped
+        tap += taps
+        ky, kx = (ky + 1, 0) if kx + taps == window.width else (ky, kx + taps)
+    runs[0] = count
 
 
-def contraction(tile: Tile) -> Callable[..., None]:
-    tile_rows, width = tile.rows, tile.width
-    accumulate_tile, accumulate_row = accumulator(tile), accumulator(tile._replace(rows=1))
-    sums_bytes, row_bytes = 4 * width * (BLOCK_ROWS + tile_rows), 4 * width
-    runs_bytes = 8 * (tile_rows + 1) * SLICE_TAPS
+def contraction(counter: int, arguments: int) -> None:
+    job = read_job(arguments)
+    groups, rows, columns = job.shape[0], job.shape[1] * job.shape[2] * job.shape[3], job.shape[4]
+    width, channel_bytes, taps = (
+        job.panel_width,
+        job.image.channel_bytes,
+        job.window.height * job.window.width,
+    )
+    blocks, panels = (rows + job.block_rows - 1) // job.block_rows, (columns + width - 1) // width
+    shares = (panels + job.panels_per_job - 1) // job.panels_per_job
+    slice_taps = max(1, min(SLICE_TAPS, SLICE_BYTES // channel_bytes))
+    is_sliced = taps > slice_taps or channel_bytes > SLICE_BYTES
 
-    def kernel(
-        counter: int,
-        block_rows: int,
-        image: Shape,
-        shape: Shape,
-        window: Window,
-        a: Operand,
-        packed: int,
-        c: Operand,
-        dst: Operand,
-        epilogue: Epilogue,
-    ) -> None:
-        _, _, image_height, image_width, channels = image
-        groups, rows, columns = shape[0], shape[1] * shape[2] * shape[3], shape[4]
-        blocks, panels = (rows + block_rows - 1) // block_rows, (columns + width - 1) // width
-        taps = window.height * window.width
-        slice_taps = max(1, min(SLICE_TAPS, SLICE_TERMS // channels))
+    sums, outside, noted = stack(SUMS_BYTES), stack(SLICE_BYTES), stack(PIXELS_BYTES)
+    runs, block = stack(RUNS_BYTES), stack(BLOCK_BYTES)
+    fields = pointer(block, int64)
+    fields[WIDTH] = width
+    for i in range(min(taps * channel_bytes, SLICE_BYTES)):
+        pointer(outside, uint8)[i] = job.image.padding
 
-        sums, spare, zeros, runs = stack(sums_bytes), stack(row_bytes), stack(ZEROS_BYTES), stack(runs_bytes)
-        pixels, run = pointer(stack(PIXELS_BYTES), int64), pointer(runs, int64)
-        for i in range(min(channels, SLICE_TERMS)):
-            pointer(zeros, float32)[i] = 0
+    while True:
+        number = fetch_and_add(counter, 1)
+        if number >= groups * shares * blocks:
+            return
+        group, first_panel = number // (shares * blocks), number // blocks % shares * job.panels_per_job
+        first_row = number % blocks * job.block_rows
+        count = min(job.block_rows, rows - first_row)
+        tiles = (count + job.tile_rows - 1) // job.tile_rows
+        short, longer = divmod(count, tiles)  # tiles differ by one row at most
+        note_pixels(pointer(noted, int64), job, group, first_row, count)
+        fields[GROUP] = group
 
-        while True:
-            job = next_job(counter)
-            if job >= groups * panels * blocks:
-                return
-            panel, first_row = job // blocks, job % blocks * block_rows
-            count = min(block_rows, rows - first_row)
-            note_pixels(pixels, panel // panels, first_row, count, shape, window, a, c, dst)
-
-            for first_tap in range(0, taps, slice_taps):
-                first_ky, first_kx = divmod(first_tap, window.width)
-                for channel in range(0, channels, SLICE_TERMS):
-                    depth, resume = min(SLICE_TERMS, channels - channel), first_tap + channel > 0
-                    row = 0
-                    while row < count:
-                        height = tile_rows if count - row > 2 else 1  # a last row or two go singly
-                        run_count, ky, kx = 0, first_ky, first_kx
-                        for tap in range(first_tap, min(first_tap + slice_taps, taps)):
-                            dy, dx = ky * window.dilation_y, kx * window.dilation_x
-                            shift = 4 * (dy * a.strides[2] + dx * a.strides[3] + channel)
-                            at, needed = run_count * (height + 1), False
-                            run[at] = packed + ((panel * taps + tap) * channels + channel) * row_bytes
-                            for r in range(height):
-                                pixel = min(row + r, count - 1) * FIELDS
-                                y, x = pixels[pixel + Y] + dy, pixels[pixel + X] + dx
-                                inside = (y >= 0) & (y < image_height) & (x >= 0) & (x < image_width)
-                                run[at + 1 + r] = pixels[pixel + ORIGIN] + shift if inside else zeros
-                                needed |= inside
-                            run_count += needed  # a tap that lies wholly in the padding is skipped
-                            ky, kx = (ky + 1, 0) if kx + 1 == window.width else (ky, kx + 1)
-                        if height == 1:
-                            accumulate_row(runs, run_count, depth, sums + row * row_bytes, resume)
-                        else:
-                            accumulate_tile(runs, run_count, depth, sums + row * row_bytes, resume)
+        for panel in range(first_panel, min(panels, first_panel + job.panels_per_job)):
+            weights = job.packed + (group * panels + panel) * taps * channel_bytes * width
+            fields[COLUMN], fields[COLUMNS] = panel * width, min(width, columns - panel * width)
+            for tap in range(0, taps, slice_taps):
+                end_tap, (ky, kx) = min(taps, tap + slice_taps), divmod(tap, job.window.width)
+                for first_byte in range(0, channel_bytes, SLICE_BYTES):
+                    size = min(SLICE_BYTES, channel_bytes - first_byte)
+                    part, row = (tap, end_tap, ky, kx, first_byte, size), 0
+                    pointer(runs, int64)[1] = tap + first_byte > 0
+                    for tile in range(tiles):
+                        height, pixels = short + (tile < longer), noted + 8 * PIXEL * row
+                        own_sums = sums + is_sliced * row * width * job.word_bytes
+                        list_runs(
+                            pointer(runs, int64), job, pointer(pixels, int64), height, weights, part, outside
+                        )
+                        call(pointer(job.tiles, int64)[height], runs, own_sums)
+                        if end_tap == taps and first_byte + size == channel_bytes:
+                            fields[SUMS], fields[PIXELS], fields[ROWS] = own_sums, pixels, height
+                            call(job.finish, block, job.finish_arguments)
                         row += height
-
-            column = panel % panels * width
-            finish(sums, width, pixels, count, column, min(width, columns - column), c, dst, epilogue, spare)
-
-    return kernel

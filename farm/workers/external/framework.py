@@ -66,7 +66,7 @@ class FrameworkTarget(ABC):
             result = operators[0]()
             if not _fits(result, case):
                 raise ValueError(f"the result is {result.dtype} {result.shape}, which does not fit dst")
-            for name in SPECS[case.op].outputs:
+            for name in SPECS[case.op].written(case):
                 tensors[name][...] = result.reshape(tensors[name].shape)
 
         return run

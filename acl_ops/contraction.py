@@ -1,0 +1,226 @@
+"""Matrix products and convolutions in any type: packs the weights, adapts the image and adds the kernel."""
+
+import math
+from typing import Any
+
+from acl_ops.activation import IDENTITY, Activation, ActivationInfo
+from acl_ops.fixed_point import OutputStage, finish_activation, output_stage, requantize
+from acl_ops.formula import (
+    Array,
+    Formula,
+    Index,
+    Value,
+    Variable,
+    loop,
+    select,
+    sum_of,
+    unravel,
+    when,
+    within,
+)
+from acl_ops.kernels import Contraction, Terms, Window
+from acl_ops.moves import copy
+from acl_ops.plan import Plan
+from acl_ops.tensor_info import DataType, Shape, ceil_div, round_up
+from acl_ops.view import View
+
+POINTWISE = Window()
+BYTES_PER_WORD = 4
+
+
+def contract(
+    plan: Plan,
+    a: View,
+    b: View,
+    c: View | None,
+    dst: View,
+    window: Window = POINTWISE,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    activation: ActivationInfo = IDENTITY,
+    constant: bool = True,
+    indirect: bool = False,
+    fast_math: bool = False,
+) -> None:
+    """dst = activation(alpha · Σ a·b + beta · c), over the window's taps and the channels.
+
+    `a` is (groups, N, H, W, channels) and `dst` (groups, N, H, W, columns); leading axes may be left out.
+    `b` is (groups, window height, window width, channels, columns), or (groups, channels, columns) for a 1x1
+    window. If it is `constant`, it is packed once. `c` broadcasts to `dst`.
+
+    With integer operands there is no alpha or beta, `c` has one S32 for each group and column, and `dst` is
+    requantised unless it is S32. Under `fast_math`, F16 is summed in F16 by a device that can.
+    """
+    a, dst = a.with_rank(5), dst.with_rank(5)
+    b = b if len(b.shape) == 5 else b.with_rank(3).split(1, 1, 1, b.shape[-2])
+    product = Product(plan, window, dst.shape, indirect, constant)
+    if a.dtype.storage.kind != "f" and a.dtype != DataType.BF16:
+        return _contract_integers(product, a, b, c, dst, activation)
+    is_native = fast_math and a.dtype == b.dtype == DataType.F16 and plan.device.has_half_arithmetic
+    dtype = DataType.F16 if is_native else DataType.F32
+    if a.dtype != dtype or not _can_be_read_in_place(a):
+        given, a = a, plan.scratch("widened", a.shape, dtype)
+        copy(plan, given, a)
+    addend = (c or dst).broadcast(dst.shape)  # one compiled kernel serves with and without it
+    arguments = addend, dst, c is not None, float(alpha), float(beta), activation.resolved()
+    product.add(a, product.packed(b, dtype), scale_and_activate, *arguments)
+
+
+def _contract_integers(
+    product: "Product", a: View, b: View, c: View | None, dst: View, activation: ActivationInfo
+) -> None:
+    plan, (groups, *_, columns) = product.plan, dst.shape
+    stage = output_stage(plan, a, b, dst, groups, columns, activation)
+    biases = c and c.broadcast((groups, 1, 1, 1, columns)).permuted(1, 0, 4)
+    if (byte := plan.device.dot_product_type) and a.dtype.size == b.dtype.size == 1:
+        _contract_bytes(product, a, b, biases, dst, stage, byte)
+    else:
+        widened = plan.scratch("widened", a.shape, DataType.S32)
+        plan.map(subtract, a.as_integers(), widened, a.zero_point)
+        if biases:
+            with plan.preparing(product.constant):
+                copy(plan, biases, stage.addends)
+        packed = product.packed(b.as_integers(), DataType.S32, b.zero_point)
+        product.add(widened, packed, requantize, dst.as_integers(), stage)
+    finish_activation(plan, dst, activation)
+
+
+def _contract_bytes(
+    product: "Product", a: View, b: View, biases: View | None, dst: View, stage: OutputStage, byte: DataType
+) -> None:
+    """Dot-product instructions multiply `byte` by S8, with no room for offsets. So those come off after:
+
+    Σ (a - za)(b - zb) = Σ a·b - zb Σ a - za Σ (b - zb)
+    """
+    plan, a, b = product.plan, a.as_integers(), b.as_integers()
+    a_shift, b_shift = a.dtype.limits[0] - byte.limits[0], b.dtype.limits[0] - DataType.S8.limits[0]
+    za, zb = a.zero_point - a_shift, b.zero_point - b_shift
+    if a_shift or a.shape[4] % BYTES_PER_WORD or not _can_be_read_in_place(a):
+        given, a = a, plan.scratch("bytes", (*a.shape[:4], round_up(a.shape[4], BYTES_PER_WORD)), byte)
+        plan.map(subtract, given, a.sliced(4, 0, given.shape[4]), a_shift)  # the rest meets weights of 0
+    with plan.preparing(product.constant):
+        terms = math.prod(b.shape[1:4])
+        shape = stage.addends.shape[1:]
+        plan.launch(column_offsets, shape, b, biases, stage.addends, za, b.zero_point, rounds=terms)
+    packed = product.packed(b, DataType.S32, b_shift, BYTES_PER_WORD)
+    if not zb:
+        return product.add(a, packed, requantize, dst.as_integers(), stage, padding=za)
+    summing = Product(plan, product.window, (*dst.shape[:4], 1), indirect=False, constant=True)
+    minus_one = plan.constant("ones", (1,), DataType.S8, lambda: -1).broadcast((*b.shape[:4], 1))
+    row_sums = plan.scratch("row_sums", summing.shape, DataType.S32)
+    ones = summing.packed(minus_one, DataType.S32, 0, BYTES_PER_WORD)
+    summing.add(a, ones, accumulate, row_sums, False, padding=za)
+    arguments = row_sums.broadcast(dst.shape), zb, dst.as_integers(), stage
+    product.add(a, packed, requantize_with_rows, *arguments, padding=za)
+
+
+def _can_be_read_in_place(a: View) -> bool:
+    return min(a.strides) >= 0 and (a.strides[4] == 1 or a.shape[4] == 1)
+
+
+class Product:
+    """The part of a contraction that does not depend on the types."""
+
+    def __init__(self, plan: Plan, window: Window, shape: Shape, indirect: bool, constant: bool) -> None:
+        self.plan, self.window, self.shape = plan, window, shape
+        self.indirect, self.constant = indirect, constant
+
+    def packed(self, b: View, dtype: DataType, offset: int = 0, per_word: int = 1) -> View:
+        groups, height, width, channels, columns = b.shape
+        lanes = self.plan.device.panel_width(columns, dtype)
+        shape = (groups, ceil_div(columns, lanes), height * width, ceil_div(channels, per_word), lanes)
+        with self.plan.preparing(self.constant):
+            packed = self.plan.scratch("packed", shape, dtype)
+            by_tap = packed.split(2, height, width)
+            self.plan.launch(pack, by_tap.shape, b, by_tap, offset, per_word=per_word)
+        return packed
+
+    def add(self, a: View, packed: View, finish: Any, *arguments: Any, padding: int = 0) -> None:
+        plan, (taps, channels), most = self.plan, packed.shape[2:4], self.plan.device.limits.terms_per_launch
+        table = self._indirection(a) if self.indirect else None
+
+        def add_part(terms: Terms, function: Any, *arguments: Any) -> None:
+            formula = Formula(function, self.shape, (None, *arguments))
+            plan.add(Contraction(a, packed, self.window, terms, padding, table, formula))
+
+        if taps * channels <= most:
+            return add_part(Terms(0, taps, 0, channels), finish, *arguments)
+        sums = plan.scratch("partial", self.shape, DataType.S32 if a.dtype == DataType.S32 else DataType.F32)
+        taps_at_once = max(1, most // channels)
+        plan.require_launches(ceil_div(taps, taps_at_once) * ceil_div(channels, most))
+        for tap in range(0, taps, taps_at_once):
+            for channel in range(0, channels, most):
+                terms = Terms(tap, min(taps, tap + taps_at_once), channel, min(channels, channel + most))
+                add_part(terms, accumulate, sums, tap + channel > 0)
+        plan.launch(finish, self.shape, sums, *arguments)
+
+    def _indirection(self, a: View) -> View:
+        plan, window, rows = self.plan, self.window, self.plan.device.tile_rows
+        shape = (ceil_div(math.prod(self.shape[1:4]), rows), window.height, window.width, rows)
+        with plan.preparing():
+            table = plan.scratch("indirection", shape, DataType.S32)
+            plan.launch(locate_taps, shape, table, a.shape[1:4], a.strides[1:4], self.shape[1:4], window)
+        return table
+
+
+def subtract(at: Index, src: Array, dst: Array, offset: Value) -> None:
+    dst[at] = src[at] - offset
+
+
+def pack(at: Index, b: Array, packed: Array, offset: Value, *, per_word: int) -> None:
+    group, panel, ky, kx, word, lane = at
+    column = panel * packed.shape[5] + lane
+
+    def weight(channel: Value) -> Value:
+        inside = (column < b.shape[4]) & (channel < b.shape[3])
+        return b.get((group, ky, kx, channel, column), inside, offset) - offset
+
+    if per_word == 1:
+        packed[at] = weight(word)
+    else:
+        packed[at] = sum((weight(per_word * word + n) & 0xFF) << 8 * n for n in range(per_word))
+
+
+def locate_taps(at: Index, table: Array, image: Index, steps: Index, output: Index, window: Any) -> None:
+    tile, ky, kx, row = at
+    n, y, x = unravel(tile * table.shape[3] + row, output)
+    y = y * window.stride_y - window.top + ky * window.dilation_y
+    x = x * window.stride_x - window.left + kx * window.dilation_x
+    inside = (n < image[0]) & within(y, image[1]) & within(x, image[2])
+    table[at] = select(inside, n * steps[0] + y * steps[1] + x * steps[2], -1)
+
+
+def column_offsets(at: Index, b: Array, biases: Array | None, addends: Array, za: Value, zb: Value) -> None:
+    group, column = at
+    total = Variable(0)
+    for ky in loop(b.shape[1]):
+        for kx in loop(b.shape[2]):
+            total += sum_of(b.shape[3], lambda channel: b[group, ky, kx, channel, column] - zb, 0)  # noqa: B023
+    addends[0, group, column] = (biases[0, group, column] if biases else 0) - za * total
+
+
+def scale_and_activate(
+    at: Index,
+    sums: Array,
+    c: Array,
+    dst: Array,
+    has_c: Value,
+    alpha: Value,
+    beta: Value,
+    activation: Activation,
+) -> None:
+    total = Variable(alpha * sums[at])
+    with when(has_c):
+        total += beta * c[at]
+    dst[at] = activation(total.now())
+
+
+def accumulate(at: Index, sums: Array, partial: Array, resume: Value) -> None:
+    partial[at] = sums[at] + partial.get(at, resume)
+
+
+def requantize_with_rows(
+    at: Index, sums: Array, negated_rows: Array, zb: Value, dst: Array, stage: OutputStage
+) -> None:
+    dst[at] = stage(sums[at] + zb * negated_rows[at], at[0], at[-1])

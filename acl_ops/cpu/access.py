@@ -1,0 +1,142 @@
+"""Loads and stores of vectors: whole where the elements are adjacent, and otherwise lane by lane."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from acl_ops.cpu.compiler import POINTER, call_intrinsic
+
+BIT, INT, WORD = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+
+
+def splat(builder: ir.IRBuilder, scalar: ir.Value, width: int) -> ir.Value:
+    vector = ir.VectorType(scalar.type, width)
+    if isinstance(scalar, ir.Constant):
+        return vector([scalar] * width)
+    first = builder.insert_element(vector(ir.Undefined), scalar, INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT, width)(None))
+
+
+def ramp(width: int) -> ir.Constant:
+    return ir.VectorType(INT, width)(list(range(width)))
+
+
+def on_stack(builder: ir.IRBuilder, kind: ir.Type) -> ir.Value:
+    with builder.goto_entry_block():
+        slot = builder.alloca(kind)
+    slot.type = POINTER
+    return slot
+
+
+class Place(NamedTuple):
+    """Lane i is at `base` + i · `step`, or if that is None at `base` + `offsets`[i], counted in elements."""
+
+    base: ir.Value
+    element: ir.IntType
+    step: int | ir.Value | None
+    offsets: Callable[[], ir.Value]
+
+
+class Memory:
+    def __init__(self, builder: ir.IRBuilder, width: int, has_masks: bool) -> None:
+        self._builder, self._width, self._has_masks = builder, width, has_masks
+
+    def load(self, place: Place, mask: ir.Value) -> ir.Value:
+        builder, vector = self._builder, ir.VectorType(place.element, self._width)
+        result = on_stack(builder, vector)
+
+        def whole() -> None:
+            if self._has_masks:
+                name = f"llvm.masked.load.v{self._width}{place.element}.p0"
+                loaded = call_intrinsic(builder, name, vector, place.base, INT(1), mask, vector(None))
+            else:
+                loaded = builder.load(place.base, typ=vector, align=1)
+            builder.store(loaded, result)
+
+        def by_lane() -> None:
+            lanes = on_stack(builder, vector)
+            builder.store(vector(None), lanes)
+            self._move_lanes("gather", place, mask, lanes)
+            builder.store(builder.load(lanes, typ=vector), result)
+
+        def by_lane_or_broadcast() -> None:
+            with builder.if_else(builder.icmp_signed("==", place.step, INT(0))) as (same, different):
+                with same:
+                    scalar = builder.load(place.base, typ=place.element, align=1)
+                    builder.store(splat(builder, scalar, self._width), result)
+                with different:
+                    by_lane()
+
+        self._choose(
+            place, mask, whole, by_lane_or_broadcast if isinstance(place.step, ir.Value) else by_lane
+        )
+        return builder.load(result, typ=vector)
+
+    def store(self, place: Place, mask: ir.Value, vector: ir.Value) -> None:
+        builder = self._builder
+
+        def whole() -> None:
+            if self._has_masks:
+                name = f"llvm.masked.store.v{self._width}{place.element}.p0"
+                call_intrinsic(builder, name, ir.VoidType(), vector, place.base, INT(1), mask)
+            else:
+                builder.store(vector, place.base, align=1)
+
+        def by_lane() -> None:
+            lanes = on_stack(builder, vector.type)
+            builder.store(vector, lanes)
+            self._move_lanes("scatter", place, mask, lanes)
+
+        self._choose(place, mask, whole, by_lane)
+
+    def bits(self, mask: ir.Value) -> ir.Value:
+        return self._builder.bitcast(mask, ir.IntType(self._width))
+
+    def _choose(
+        self, place: Place, mask: ir.Value, whole: Callable[[], None], by_lane: Callable[[], None]
+    ) -> None:
+        builder, conditions = self._builder, []
+        if isinstance(place.step, ir.Value):
+            conditions.append(builder.icmp_signed("==", place.step, INT(1)))
+        elif place.step != 1:
+            return by_lane()
+        if not self._has_masks:
+            conditions.append(builder.icmp_signed("==", self.bits(mask), ir.IntType(self._width)(-1)))
+        if not conditions:
+            return whole()
+        with builder.if_else(builder.and_(conditions[0], conditions[-1]), likely=True) as (adjacent, apart):
+            with adjacent:
+                whole()
+            with apart:
+                by_lane()
+
+    def _move_lanes(self, direction: str, place: Place, mask: ir.Value, lanes: ir.Value) -> None:
+        builder = self._builder
+        offsets = on_stack(builder, ir.VectorType(INT, self._width))
+        builder.store(place.offsets(), offsets)
+        name = f"{direction}_{place.element}"
+        mover = builder.module.globals.get(name) or _define_mover(builder.module, name, place.element)
+        builder.call(mover, [place.base, offsets, builder.zext(self.bits(mask), WORD), lanes])
+
+
+def _define_mover(module: ir.Module, name: str, element: ir.IntType) -> ir.Function:
+    """Moves the lanes whose bits are set, of which there is at least one. As a call, it compiles fast."""
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER, POINTER, WORD, POINTER]), name)
+    function.attributes.add("noinline")
+    base, offsets, all_bits, lanes = function.args
+    entry, body, done = (function.append_basic_block() for _ in range(3))
+    ir.IRBuilder(entry).branch(body)
+    ir.IRBuilder(done).ret_void()
+    builder = ir.IRBuilder(body)
+    bits = builder.phi(WORD)
+    lane = builder.cttz(bits, BIT(1))
+    offset = builder.load(builder.gep(offsets, [lane], source_etype=INT), typ=INT)
+    ends = builder.gep(base, [offset], source_etype=element), builder.gep(lanes, [lane], source_etype=element)
+    source, target = ends if name.startswith("gather") else ends[::-1]
+    builder.store(builder.load(source, typ=element, align=1), target, align=1)
+    rest = builder.and_(bits, builder.sub(bits, WORD(1)))
+    bits.add_incoming(all_bits, entry)
+    bits.add_incoming(rest, body)
+    builder.cbranch(builder.icmp_unsigned("==", rest, WORD(0)), done, body)
+    return function

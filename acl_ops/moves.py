@@ -1,0 +1,50 @@
+"""Copies from view to view, of which data movement is made."""
+
+from typing import Any, NamedTuple
+
+from acl_ops.formula import Array, Index, Value, within
+from acl_ops.plan import Plan
+from acl_ops.tensor_info import QUANTIZED, Shape
+from acl_ops.view import View
+
+
+class Bound(NamedTuple):
+    """Holds at an index where 0 <= start + index · steps < limit."""
+
+    start: int
+    steps: Shape
+    limit: int
+
+
+def copy(plan: Plan, src: View, dst: View) -> None:
+    """Broadcasts. Bits move unchanged, unless real numbers must be converted to another type or scale."""
+    plan.map(_copy, *_operands(src, dst))
+
+
+def copy_within(plan: Plan, src: View, dst: View, bounds: tuple[Bound, ...]) -> None:
+    """As `copy` for views of one shape. Where a bound fails `src` is not read, and `dst` gets a real 0."""
+    src, moved = _operands(src, dst)
+    zero = dst.zero_point if moved.dtype != dst.dtype and dst.dtype in QUANTIZED else 0
+    shape, src_steps, dst_steps, *steps = plan.merged(
+        dst.shape, src.strides, dst.strides, *[bound.steps for bound in bounds]
+    )
+    bounds = tuple([bound._replace(steps=own) for bound, own in zip(bounds, steps, strict=True)])
+    plan.launch(
+        _copy_within, shape, src.restrided(shape, src_steps), moved.restrided(shape, dst_steps), bounds, zero
+    )
+
+
+def _operands(src: View, dst: View) -> tuple[View, View]:
+    same = src.dtype == dst.dtype and (src.dtype not in QUANTIZED or src.quantization == dst.quantization)
+    return (src.as_bits(), dst.as_bits()) if same else (src, dst)
+
+
+def _copy(at: Index, src: Array, dst: Array) -> None:
+    dst[at] = src[at]
+
+
+def _copy_within(at: Index, src: Array, dst: Array, bounds: tuple[Any, ...], zero: Value) -> None:
+    inside: Any = True
+    for start, steps, limit in bounds:
+        inside &= within(sum((i * step for i, step in zip(at, steps, strict=True)), start), limit)
+    dst[at] = src.get(at, inside, zero)

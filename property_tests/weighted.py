@@ -1,0 +1,114 @@
+"""What operators share that sum products of `src` and `weights`, in floats or in 8 bits."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from property_tests import quantization
+from property_tests.activations import activate
+from property_tests.case import Case, TensorSpec
+from property_tests.estimate import Estimate, Product
+from property_tests.fills import Role, moments
+from property_tests.knobs import Knob, Settings
+from property_tests.precision import Precision
+from property_tests.quantization import ASYMMETRIC, CLAMPS, PER_CHANNEL, f32, styled
+from property_tests.spec import Spec
+
+USUAL_STEPS = 48  # that a result lies from the offset of dst
+WEIGHTED_DTYPES = {"F32": 0.48, "F16": 0.26, "QASYMM8": 0.13, "QASYMM8_SIGNED": 0.13}
+WEIGHTS_KNOB = {"weights_type": Knob({"same": 6, "per_channel": 3, "other_sign": 1})}
+
+
+class Weighted(Spec, abstract=True):
+    """Put `WEIGHTS_KNOB` among the knobs, and assemble all tensors in the type of `src`."""
+
+    inputs: ClassVar = {"src": Role.DATA, "weights": Role.WEIGHTS, "biases": Role.BIAS}
+    optional = ("biases",)
+    dtypes: ClassVar = WEIGHTED_DTYPES
+
+    def filters(self, case: Case) -> int:
+        raise NotImplementedError
+
+    def types(self, case: Case, name: str) -> tuple[str, ...]:
+        dtype = self.lead(case).dtype
+        if dtype in ASYMMETRIC:
+            return {"weights": (dtype, *ASYMMETRIC, PER_CHANNEL), "biases": ("S32",)}.get(name, (dtype,))
+        return ("F32",) if dtype == "BF16" and name in ("biases", "dst") else (dtype,)
+
+    def retyped(self, case: Case, settings: Settings) -> Case:
+        case, dtype = super().retyped(case, settings), self.lead(case).dtype
+        if dtype not in ASYMMETRIC or settings["weights_type"] == "same":
+            return case
+        other = ASYMMETRIC[dtype == ASYMMETRIC[0]]
+        return case.with_tensor(
+            "weights", dtype=PER_CHANNEL if settings["weights_type"] == "per_channel" else other
+        )
+
+    def quantize(self, case: Case, style: int) -> Case:
+        """The scale of `src` is such that results spread over the range of `dst`."""
+        src, weights, dst = (
+            styled(case.tensors[name], style, n) for n, name in enumerate(("src", "weights", "dst"))
+        )
+        (src_mean, src_square), (mean, square) = moments(src, case.fill), moments(weights, case.fill)
+        usual_sum = math.sqrt(
+            self.terms(case) * src_square * square + (self.terms(case) * src_mean * mean) ** 2
+        )
+        scale = USUAL_STEPS * dst.scale[0] / (weights.scale[0] * max(usual_sum, 1))
+        src = replace(src, scale=(f32(scale if style else 2 ** round(math.log2(scale))),))
+        if weights.dtype == PER_CHANNEL:
+            factors = (1, 0.5, 0.75, 1.25, 0.3, 2, 0.9)
+            scales = [f32(weights.scale[0] * factor) for factor in factors]
+            weights = replace(
+                weights, scale=tuple(scales[n % len(scales)] for n in range(self.filters(case)))
+            )
+        return replace(case, tensors=case.tensors | {"src": src, "weights": weights, "dst": dst})
+
+    def settings_of(self, case: Case) -> Settings:
+        dtype, weights = self.lead(case).dtype, case.tensors["weights"].dtype
+        kind = "per_channel" if weights == PER_CHANNEL else "other_sign" if weights != dtype else "same"
+        return super().settings_of(case) | {"weights_type": kind if dtype in ASYMMETRIC else "same"}
+
+    def flaws(self, case: Case) -> Iterator[str]:
+        yield from super().flaws(case)
+        if len(case.tensors["weights"].scale) not in (1, self.filters(case)):
+            yield "quantization"
+
+    def weighted_sums(
+        self,
+        case: Case,
+        precision: Precision,
+        product: Product,
+        src: Estimate,
+        weights: Estimate,
+        biases: Estimate | None,
+        method_error: Callable[[np.ndarray, np.ndarray], np.ndarray | float] = lambda src, weights: 0.0,
+    ) -> Estimate:
+        """`dst` with its activation, from the stored operands. `product` puts the filters last."""
+        specs: list[TensorSpec] = [case.tensors[name] for name in ("src", "weights", "dst")]
+        arithmetic, activation = self.arithmetic(case, precision), case.params.get("activation")
+        if not specs[0].is_quantized:
+            src, weights = quantization.real(specs[0], src), quantization.real(specs[1], weights)
+            extra = method_error(src.value, weights.value)
+            return activate(
+                arithmetic,
+                arithmetic.contract(product, src, weights, self.terms(case), biases, extra),
+                activation,
+            )
+        sums = product((src.value - specs[0].offset)[None], (weights.value - specs[1].offset)[None])[0]
+        sums = (sums + (biases.value if biases else 0)).astype(np.int64).astype(np.int32)  # they wrap around
+        factors = (
+            np.float32(specs[0].scale[0])
+            * np.array(specs[1].scale, np.float32)
+            / np.float32(specs[2].scale[0])
+        )
+        steps = quantization.rescaled(sums, *quantization.multiplier_and_shift(factors))
+        low, high = quantization.clamp_limits(specs[2], activation)
+        result = Estimate.exactly(np.minimum(np.maximum(steps + specs[2].offset, low), high))
+        if activation is None or activation["function"] in CLAMPS:
+            return result
+        return quantization.quantized(
+            specs[2], activate(arithmetic, quantization.real(specs[2], result), activation)
+        )
