@@ -106,7 +106,7 @@ def _contract_bytes(
     packed = product.packed(b, DataType.S32, b_shift, BYTES_PER_WORD)
     if not zb:
         return product.add(a, packed, requantize, dst.as_integers(), stage, padding=za)
-    summing = Product(plan, product.window, (*dst.shape[:4], 1), indirect=False, constant=True)
+    summing = Product(plan, product.window, (*dst.shape[:4], 1))
     minus_one = plan.constant("ones", (1,), DataType.S8, lambda: -1).broadcast((*b.shape[:4], 1))
     row_sums = plan.scratch("row_sums", summing.shape, DataType.S32)
     ones = summing.packed(minus_one, DataType.S32, 0, BYTES_PER_WORD)
@@ -122,7 +122,9 @@ def _can_be_read_in_place(a: View) -> bool:
 class Product:
     """The part of a contraction that does not depend on the types."""
 
-    def __init__(self, plan: Plan, window: Window, shape: Shape, indirect: bool, constant: bool) -> None:
+    def __init__(
+        self, plan: Plan, window: Window, shape: Shape, indirect: bool = False, constant: bool = True
+    ) -> None:
         self.plan, self.window, self.shape = plan, window, shape
         self.indirect, self.constant = indirect, constant
 

@@ -53,6 +53,7 @@ class Limits:
     terms_per_launch: int = MAX_INDEX  # of one sum
     rounds: int = 2**62  # of a formula's loops, for one index
     work_per_launch: int = 2**62  # in multiply-adds
+    cache_bytes: int = 2**62  # for intermediates, where working in batches keeps them in cache
     group_size: int = 64  # invocations, unless a kernel allows fewer
     groups_per_launch: int = 65535
 
@@ -63,6 +64,7 @@ class Device(ABC):
     identity: dict[str, str]
     limits: Limits
     tile_rows: int  # of a contraction with an indirection buffer
+    lanes: int = 4  # columns that take no longer than one
     has_half_arithmetic: bool = False
     dot_product_type: DataType | None = None  # the bytes that one instruction multiplies by four S8 and sums
     relaxed_math: bool = False  # exp, tanh and the like may be less accurate than OpenCL's full profile asks

@@ -54,3 +54,4 @@ class Precision:
     half_accumulator: bool = False  # F16 operators may sum in F16
     winograd: bool = False  # a convolution may go through Winograd's transforms
     fft: bool = False  # or through Fourier transforms
+    winograd_tile: tuple[int, int] | None = None  # its outputs, if known; the bound is then much tighter

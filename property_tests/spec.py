@@ -311,16 +311,17 @@ class Spec(ABC):
     def default_precision(self, case: Case) -> Precision:
         """What is assumed of a target that states nothing."""
         fast_math = case.params.get("fast_math", False)
-        return Precision(half_accumulator=fast_math, winograd=fast_math and case.op == "ConvolutionLayer")
+        winograd = case.op == "WinogradConvolutionLayer" or (fast_math and case.op == "ConvolutionLayer")
+        return Precision(half_accumulator=fast_math, winograd=winograd)
 
     def relevant(self, case: Case, precision: Precision) -> Precision:
         """`precision` without the promises that make no difference to this case."""
         uses_builtins = self.builtin(case) != "none"
-        return Precision(
-            precision.builtins if uses_builtins else RELAXED,
-            precision.half_accumulator and self.lead(case).dtype == "F16",
-            precision.winograd and self.may_use_winograd(case),
-            precision.fft,
+        return replace(
+            precision,
+            builtins=precision.builtins if uses_builtins else RELAXED,
+            half_accumulator=precision.half_accumulator and self.lead(case).dtype == "F16",
+            winograd=precision.winograd and self.may_use_winograd(case),
         )
 
 

@@ -61,7 +61,8 @@ class CpuDevice(Device):
             self.dot_product_type = DataType.S8 if self.isa.is_arm else DataType.U8
         extras = ["dot products"] * self.isa.has_dot_product + ["fp16"] * self.has_half_arithmetic
         self.identity = _identity() | {"vectors": ", ".join([f"{32 * self.isa.lanes} bits", *extras])}
-        self.limits = Limits(buffer_bytes=4 * MAX_INDEX)
+        self.limits = Limits(buffer_bytes=4 * MAX_INDEX, cache_bytes=2**22)
+        self.lanes = self.isa.lanes
         self._compiled: dict[Hashable, Compiled] = {}
         self._team: Team | None = None
 
@@ -79,7 +80,7 @@ class CpuDevice(Device):
         return vectors_for(self.isa, columns, dtype) * lanes_of(self.isa, dtype)
 
     def bind_formula(self, formula: Formula, regions: Mapping[str, Region]) -> Launch:
-        walk, key = Walk.over(formula), (formula.variant(by_dtype=True), formula.shape[-1] == 1)
+        walk, key = Walk.over(formula), (formula.variant(on_cpu=True), formula.shape[-1] == 1)
         if key not in self._compiled:
             self._compiled[key] = compile_walk(self.isa, walk)
         memory = Held(regions)
@@ -91,7 +92,7 @@ class CpuDevice(Device):
         a, b, finish, memory = kernel.a, kernel.b, kernel.finish, Held(regions)
         vectors = b.shape[4] // lanes_of(self.isa, b.dtype)
         tile = Tile(a.dtype, ROWS[self.isa.registers][vectors], vectors)
-        if (key := (finish.variant(by_dtype=True), tile.sums)) not in self._compiled:
+        if (key := (finish.variant(on_cpu=True), tile.sums)) not in self._compiled:
             self._compiled[key] = compile_finish(self.isa, finish, tile.sums)
         steps = [stride * a.dtype.size for stride in a.strides[:4]]
         work = math.prod(finish.shape) * (math.prod(b.shape[2:4]) + WORK_PER_ELEMENT)

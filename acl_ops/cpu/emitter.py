@@ -48,6 +48,8 @@ class Slot(NamedTuple):
 
 
 class VectorEmitter(Emitter):
+    specialises = True
+
     def __init__(self, isa: InstructionSet, vectors: int) -> None:
         self.builder, self.width = new_function(), vectors * isa.lanes
         self.first, self._arguments = self.builder.function.args

@@ -15,6 +15,7 @@ Handle = Any
 
 
 class Emitter(ABC):
+    specialises = False
     spare_lanes = 1  # how many rounds of a sweep would run side by side
 
     @abstractmethod

@@ -24,7 +24,7 @@ _CLASS |= dict.fromkeys(QUANTIZED, "quantized")
 
 
 def specialised(vectors: int) -> Callable[[F], F]:
-    """For a hot formula: compile it apart for each type and for adjacent last axes, `vectors` at a time."""
+    """For a hot formula: the CPU compiles it apart for adjacent last axes, `vectors` at a time."""
 
     def register(function: F) -> F:
         _VECTORS[function] = vectors
@@ -51,12 +51,12 @@ class Formula(NamedTuple):
         """Set if it is specialised."""
         return _VECTORS.get(self.function)
 
-    def variant(self, by_dtype: bool) -> Hashable:
-        is_specialised = self.function in _VECTORS
+    def variant(self, on_cpu: bool) -> Hashable:
+        is_specialised = on_cpu and self.function in _VECTORS
 
         def describe(argument: Any) -> Any:
             if type(argument) is View:
-                dtype = argument.dtype if by_dtype or is_specialised else _CLASS[argument.dtype]
+                dtype = argument.dtype if on_cpu else _CLASS[argument.dtype]
                 return dtype, len(argument.shape), is_specialised and _is_adjacent(argument)
             if isinstance(argument, tuple):
                 return type(argument), *map(describe, argument)
@@ -167,6 +167,8 @@ def body_of(
 ) -> Callable[..., None]:
     """Takes the index, and if `fused` the `Total` that replaces the first argument."""
     arguments = parameters.symbols(
-        formula.arguments[fused:], lambda root: get(root).arguments[fused:], formula.vectors is not None
+        formula.arguments[fused:],
+        lambda root: get(root).arguments[fused:],
+        bool(formula.vectors) and EMITTER.get().specialises,
     )
     return lambda *first: formula.function(*first, *arguments, **dict(formula.constants))

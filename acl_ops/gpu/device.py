@@ -144,7 +144,7 @@ class GpuDevice(Device):
         return launch
 
     def _program(self, job: Job) -> tuple[Program, Parameters]:
-        key = job.formula.variant(by_dtype=False), job.constants, self.limits.group_size
+        key = job.formula.variant(on_cpu=False), job.constants, self.limits.group_size
         if key not in self._programs:
             source, name = job.source(), job.formula.function.__name__
             if len(job.views) + len(source.parameters.views(job.formula)) > self.buffers_per_kernel:

@@ -33,10 +33,9 @@ def array_words(start: int, dtype: DataType) -> tuple[int, int, int]:
 class Printer(Emitter):
     """Array n is the buffer `array<n>`, and its words are at `ARRAY_WORDS`. The others are at `WORDS`."""
 
-    def __init__(self, knows_types: bool) -> None:
+    def __init__(self) -> None:
         self.lines: list[str] = []
         self.written: set[str] = set()
-        self._knows_types = knows_types
         self._names = (f"v{n}" for n in itertools.count())
 
     def _define(self, kind: Kind, expression: str) -> str:
@@ -55,8 +54,6 @@ class Printer(Emitter):
 
     def array(self, position: int, dtype: DataType) -> Buffer:
         words = [f"ARGUMENT(ARRAY_WORDS + {WORDS_PER_ARRAY * position + n})" for n in range(WORDS_PER_ARRAY)]
-        if self._knows_types:
-            words[1:] = map(str, array_words(0, dtype)[1:])
         return Buffer(f"array{position}", dtype in FLOATS, *words)
 
     def apply(self, operation: str, result: Kind, operands: Sequence[Value]) -> str:

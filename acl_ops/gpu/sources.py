@@ -18,7 +18,7 @@ class Source(NamedTuple):
 
 def formula_source(formula: Formula) -> Source:
     """An invocation does one index."""
-    printer = Printer(formula.vectors is not None)
+    printer = Printer()
     with tracing(printer) as parameters:
         body = body_of(formula, parameters, lambda root: root)
         rest, index = Variable(Value(Kind.INT, "item")), []
@@ -32,7 +32,7 @@ def formula_source(formula: Formula) -> Source:
 
 
 def contraction_source(finish: Formula, sums: Kind, own_buffers: int) -> Source:
-    printer = Printer(finish.vectors is not None)
+    printer = Printer()
     with tracing(printer) as parameters:
         index = tuple(Value(Kind.INT, name) for name in ("group", "n", "y", "x", "column"))
         body_of(finish, parameters, lambda root: root, fused=True)(index, Total(Value(sums, "total")))

@@ -1,4 +1,4 @@
-"""2-D convolution: its descriptors, its rules, its methods, and the layer that chooses among them."""
+"""2-D convolution: its descriptors, its rules, and what its methods share."""
 
 import math
 import operator
@@ -8,13 +8,11 @@ from enum import StrEnum
 from typing import Any, ClassVar, Self
 
 from acl_ops.activation import IDENTITY, ActivationInfo
-from acl_ops.contraction import POINTWISE, contract
+from acl_ops.contraction import contract
 from acl_ops.definition import Definition
-from acl_ops.device import MAX_INDEX
+from acl_ops.device import MAX_INDEX, WORK_PER_ELEMENT, Device
 from acl_ops.kernels import Window
-from acl_ops.memory import Lifetime
-from acl_ops.moves import Bound, copy, copy_within
-from acl_ops.operators.weights_reshape import WeightsReshape
+from acl_ops.moves import copy
 from acl_ops.plan import Plan
 from acl_ops.rules import (
     dimensions,
@@ -33,8 +31,11 @@ from acl_ops.tensor_info import (
     TensorInfo,
     ceil_div,
     keep_integers,
+    round_up,
 )
 from acl_ops.view import View
+
+STEPS_PER_TAP = 2  # what finding a tap costs a tile, in channels
 
 
 class Rounding(StrEnum):
@@ -99,6 +100,7 @@ class Convolution(Definition, abstract=True):
     dtypes: ClassVar[tuple[DataType, ...]] = (*FLOATS, *ASYMMETRIC)
     supports_groups: ClassVar[bool] = True
     supports_dilation: ClassVar[bool] = True
+    rounds_more: ClassVar[bool] = False  # so that it is chosen only under `fast_math`
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
@@ -111,8 +113,8 @@ class Convolution(Definition, abstract=True):
         info = self.info
         info.check()
         _require_layout("weights", weights, src.layout)
-        batch, *image, channels = _channels_last("src", src)
-        filters, *kernel, depth = _channels_last("weights", weights)
+        batch, *image, channels = channels_last_shape("src", src)
+        filters, *kernel, depth = channels_last_shape("weights", weights)
         require_weighted_dtypes(src, weights, biases, filters)
         if depth * info.groups != channels:
             invalid(f"weights: {depth} channels in {info.groups} groups do not match the {channels} of src")
@@ -130,8 +132,20 @@ class Convolution(Definition, abstract=True):
         _require_layout(name, given, expected.layout)
         super().check_output(name, given, expected)
 
-    def declined(self) -> str | None:
-        """Why this method cannot take the parameters."""
+    def compose(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
+        self.convolve(plan, src.channels_last(), weights.channels_last(), biases, dst.channels_last())
+
+    # From here on, views have their channels last.
+
+    def convolve(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
+        raise NotImplementedError
+
+    def cost(self, device: Device, src: View, weights: View, dst: View) -> float:
+        """An estimate of the time, in multiply-adds."""
+        raise NotImplementedError
+
+    def declined(self, weights: View) -> str | None:
+        """Why this method cannot take the convolution."""
         if self.info.groups != 1 and not self.supports_groups:
             return f"groups: {type(self).__name__} takes only 1"
         if max(self.info.dilation) != 1 and not self.supports_dilation:
@@ -139,16 +153,51 @@ class Convolution(Definition, abstract=True):
         return None
 
     def window(self, src: View, weights: View) -> Window:
-        """For views with the channels last."""
-        if why := self.declined():
+        if why := self.declined(weights):
             unsupported(why)
         stride, pad, dilation = self.info.pad_stride.stride, self.info.pad_stride.pad, self.info.dilation
         if max(src.shape[1:3]) + sum(pad) + max(stride) + max(dilation) > MAX_INDEX:
             unsupported("src: padding, stride and dilation reach beyond 32-bit indices")
         return Window(weights.shape[1], weights.shape[2], *stride, pad[0], pad[2], *dilation)
 
+    def contract_image(
+        self, plan: Plan, src: View, weights: View, biases: View | None, dst: View, indirect: bool = False
+    ) -> None:
+        matrices = weights.split(0, self.info.groups, weights.shape[0] // self.info.groups).permuted(
+            0, 2, 3, 4, 1
+        )
+        self.multiply(plan, src, matrices, biases, dst, window=self.window(src, weights), indirect=indirect)
 
-def _channels_last(name: str, tensor: TensorInfo) -> Shape:
+    def multiply(
+        self, plan: Plan, image: View, matrices: View, biases: View | None, dst: View, **options: Any
+    ) -> None:
+        """A contraction for each group, and for NCHW the copy that puts its result in order."""
+        info, is_in_order = self.info, dst.layout == DataLayout.NHWC
+
+        def by_group(view: View) -> View:
+            return view.split(3, info.groups, view.shape[3] // info.groups).permuted(3, 0, 1, 2, 4)
+
+        product = dst if is_in_order else plan.scratch_like("product", dst.shape, dst)
+        operands = by_group(image), matrices, biases and by_group(biases.with_rank(4)), by_group(product)
+        contract(plan, *operands, activation=info.activation, fast_math=info.fast_math, **options)
+        if not is_in_order:
+            copy(plan, product.permuted(0, 3, 1, 2), dst.permuted(0, 3, 1, 2))
+
+    def tile_cost(self, device: Device, src: View, weights: View, dst: View) -> float:
+        """That of `contract_image`."""
+        (filters, height, width, channels), groups = weights.shape, self.info.groups
+        columns = groups * round_up(filters // groups, device.lanes)
+        steps = height * width * (channels + STEPS_PER_TAP) + WORK_PER_ELEMENT
+        return math.prod(dst.shape[:3]) * columns * steps + self.layout_cost(src, dst)
+
+    def layout_cost(self, src: View, dst: View) -> float:
+        """Of moving the channels last and back."""
+        return (
+            WORK_PER_ELEMENT * (math.prod(src.shape) + math.prod(dst.shape)) * (src.layout != DataLayout.NHWC)
+        )
+
+
+def channels_last_shape(name: str, tensor: TensorInfo) -> Shape:
     n, a, b, c = dimensions(name, tensor, 4)
     return (n, a, b, c) if tensor.layout == DataLayout.NHWC else (n, b, c, a)
 
@@ -156,102 +205,3 @@ def _channels_last(name: str, tensor: TensorInfo) -> Shape:
 def _require_layout(name: str, tensor: TensorInfo, layout: DataLayout) -> None:
     if tensor.layout != layout:
         invalid(f"{name}: layout is {tensor.layout}, expected {layout}")
-
-
-class InPlaceConvolution(Convolution, abstract=True):
-    """Multiplies straight from the image, with no im2col buffer, and fuses the bias and the activation."""
-
-    layouts = (DataLayout.NHWC,)
-    supports_groups = supports_dilation = False
-    indirect: ClassVar[bool]
-
-    def compose(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
-        src, weights = src.channels_last(), weights.channels_last()
-        window = self.window(src, weights)
-        options: dict[str, Any] = {"activation": self.info.activation, "fast_math": self.info.fast_math}
-        matrix = weights.permuted(1, 2, 3, 0).with_rank(5)
-        contract(plan, src, matrix, biases, dst, window, indirect=self.indirect, **options)
-
-
-class GEMMConv2d(InPlaceConvolution):
-    """Convolution as a GEMM whose tiles work out the address of each tap."""
-
-    backends = ("cpu",)
-    dtypes = (*Convolution.dtypes, DataType.BF16)
-    indirect = False
-
-
-class IndirectConvolutionLayer(InPlaceConvolution):
-    """Convolution as a GEMM whose tiles look up each tap in an indirection buffer, built in prepare."""
-
-    backends = ("cl",)
-    indirect = True
-
-
-class GEMMConvolutionLayer(Convolution):
-    """Convolution as weights reshape, im2col, GEMM with the activation, and col2im."""
-
-    def compose(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
-        src, weights, dst = src.channels_last(), weights.channels_last(), dst.channels_last()
-        window, groups = self.window(src, weights), self.info.groups
-        # A patch runs (y, x, channel), or (channel, y, x) so that each group is one stretch of it.
-        patch_axes = (1, 2, 0) if groups == 1 else (0, 1, 2)
-        filters = weights.permuted(0, *[(3, 1, 2)[axis] for axis in patch_axes])
-        shape = (groups, math.prod(weights.shape[1:]), weights.shape[0] // groups)
-        with plan.preparing():
-            matrices = plan.scratch("reshaped", shape, weights.dtype, Lifetime.PREPARE)
-            WeightsReshape(groups).compose(plan, filters, None, matrices)
-        matrices = matrices._replace(quantization=weights.quantization)
-
-        def by_group(image: View) -> View:
-            return image.split(3, groups, image.shape[3] // groups).permuted(3, 0, 1, 2, 4)
-
-        is_own_im2col = window == POINTWISE and src.shape[:3] == dst.shape[:3]
-        patches = by_group(src if is_own_im2col else _im2col(plan, src, dst, window, patch_axes))
-        biases = biases and by_group(biases.with_rank(4))
-        is_in_order = dst.layout == DataLayout.NHWC
-        product = dst if is_in_order else plan.scratch_like("product", dst.shape, dst)
-        options: dict[str, Any] = {"activation": self.info.activation, "fast_math": self.info.fast_math}
-        contract(plan, patches, matrices, biases, by_group(product), **options)
-        if not is_in_order:
-            copy(plan, product.permuted(0, 3, 1, 2), dst.permuted(0, 3, 1, 2))
-
-
-def _im2col(plan: Plan, src: View, dst: View, window: Window, patch_axes: Shape) -> View:
-    """(N, H, W, patch), with zeros for taps outside the image."""
-
-    def per_axis(pixel: Shape, *channel_y_x: int) -> Shape:
-        return (*pixel, *[channel_y_x[axis] for axis in patch_axes])
-
-    _, height, width, channels = src.shape
-    image_step, row_step, column_step, channel_step = src.strides
-    rows = Bound(-window.top, per_axis((0, window.stride_y, 0), 0, window.dilation_y, 0), height)
-    columns = Bound(-window.left, per_axis((0, 0, window.stride_x), 0, 0, window.dilation_x), width)
-    taps = src.restrided(
-        per_axis(dst.shape[:3], channels, window.height, window.width),
-        per_axis(
-            (image_step, row_step * window.stride_y, column_step * window.stride_x),
-            channel_step,
-            row_step * window.dilation_y,
-            column_step * window.dilation_x,
-        ),
-        shift=-window.top * row_step - window.left * column_step,
-    )
-    patches = plan.scratch_like("im2col", (*dst.shape[:3], math.prod(taps.shape[3:])), src)
-    copy_within(plan, taps, patches.split(3, *taps.shape[3:]), (rows, columns))
-    return patches
-
-
-class ConvolutionLayer(Convolution):
-    """Any convolution, by the first method that takes it. `method` says which."""
-
-    def compose(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
-        for method in (GEMMConv2d, IndirectConvolutionLayer, GEMMConvolutionLayer):
-            chosen = method(self.info)
-            if (
-                plan.device.backend in method.backends
-                and src.layout in method.layouts
-                and not chosen.declined()
-            ):
-                plan.method = method.__name__
-                return chosen.compose(plan, src, weights, biases, dst)

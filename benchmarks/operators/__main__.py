@@ -51,9 +51,7 @@ def main() -> None:
                     f"{size} {name:48} {ours * 1e6:10.1f} µs {peer:>6} {theirs * 1e6:10.1f} µs {ratio:6.2f}×"
                 )
         worst, mean = min(ratios, key=ratios.__getitem__), geometric_mean(ratios.values())
-        print(
-            f"{size}: {len(ratios)} contests, geometric mean {mean:.2f}×, lowest {ratios[worst]:.2f}× ({worst})\n"
-        )
+        print(f"{size}: geometric mean {mean:.2f}×, lowest {ratios[worst]:.2f}× ({worst})\n")
 
 
 if __name__ == "__main__":

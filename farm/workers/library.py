@@ -1,5 +1,6 @@
 """`acl_ops` as a target of the farm."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -40,8 +41,11 @@ class LibraryTarget:
         return dict(self.device.identity)
 
     def precision(self, case: Case) -> Precision:
+        builtins, method = RELAXED if self.device.relaxed_math else OPENCL, self.method(case)
+        if tile := re.fullmatch(r"Winograd\w+ (\d)x(\d)", method):
+            return Precision(builtins, winograd=True, winograd_tile=(int(tile[1]), int(tile[2])))
         in_half = self.device.has_half_arithmetic and case.params.get("fast_math", False)
-        return Precision(RELAXED if self.device.relaxed_math else OPENCL, half_accumulator=in_half)
+        return Precision(builtins, half_accumulator=in_half, fft="FFT" in method)
 
     def method(self, case: Case) -> str:
         return self._plan(case, _infos(case)).method

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from property_tests import transforms
+from property_tests import transforms, winograd
 from property_tests.activations import activation_knobs, activation_params
 from property_tests.case import Case, Shape, TensorSpec
-from property_tests.estimate import Estimate
+from property_tests.estimate import FORMATS, Arithmetic, Estimate
 from property_tests.knobs import Knob, Settings, Size, flag
 from property_tests.precision import Precision
 from property_tests.spec import ActivationParams, Break, dims, raise_rank, rank_of, resize, wrong_bias
@@ -20,6 +20,7 @@ PADS = ("pad_top", "pad_bottom", "pad_left", "pad_right")
 NHWC_ONLY = {"GEMMConv2d": "cpu", "IndirectConvolutionLayer": "cl"}  # no groups, no dilation, one back end
 ONE_AXIS = tuple(f"{name}_{axis}" for name in ("stride", "dilation", "kernel") for axis in "yx")
 LINES = ((1, 3), (3, 1), (1, 5), (5, 1), (1, 7), (7, 1))
+WINOGRAD_KERNELS = ((3, 3), (5, 5), *LINES)
 PATCH_ELEMENTS = 2**22  # gathered at a time
 
 
@@ -110,7 +111,7 @@ def _textbook(drawn: Settings) -> Settings:
     if wide and s["scale"] == "usual":  # with the channels that make a fast path worth taking
         s |= {"group_channels": 16 + s["group_channels"] % 24, "group_filters": 8 + s["group_filters"] % 24}
         s |= {"height": 3 + s["height"] % 10, "width": 3 + s["width"] % 10, "batch": min(s["batch"], 2)}
-        return s | {"groups": 1, "scale": "layer"}
+        return s | {"groups": 1, "scale": "layer", "fast_math": s["seed"] % 3 == 0}
     if s["connection"] == "depthwise":
         multiplier = 1 + s["seed"] % 5 // 3
         return s | {"groups": min(s["group_channels"], 65), "group_channels": 1, "group_filters": multiplier}
@@ -122,7 +123,9 @@ def _both_axes(name: str, weights: Mapping[int, float]) -> dict[str, Knob]:
 
 
 class Convolution(Weighted):
-    ops: ClassVar = {"ConvolutionLayer": 10, "GEMMConvolutionLayer": 3} | dict.fromkeys(NHWC_ONLY, 2.5)
+    ops: ClassVar = {"ConvolutionLayer": 10} | dict.fromkeys(
+        ("GEMMConvolutionLayer", *NHWC_ONLY, "DirectConvolutionLayer", "WinogradConvolutionLayer"), 2.5
+    )
     suite = "conv"
     dtypes: ClassVar = WEIGHTED_DTYPES | {"BF16": 0.02}
     params = Params
@@ -173,6 +176,12 @@ class Convolution(Weighted):
         s = settings if settings["style"] == "free" else _textbook(settings)
         if s["op"] in NHWC_ONLY and not s["beyond_method"]:
             s |= {"layout": "NHWC", "groups": 1, "dilation_y": 1, "dilation_x": 1}
+        if s["op"] == "WinogradConvolutionLayer" and not s["beyond_method"]:
+            kernel = ((3, 3),) * 6 + ((5, 5), *WINOGRAD_KERNELS)
+            s |= dict(zip(ONE_AXIS, (1, 1, 1, 1, *kernel[s["seed"] % len(kernel)]), strict=True))
+            s |= {"groups": 1, "dtype": s["dtype"] if s["dtype"] in FORMATS else "F32"}
+        if s["dtype"] == "BF16" and s["op"] != "GEMMConv2d" and not s["beyond_method"]:
+            s |= {"dtype": "F32"}
         return s
 
     def assemble(self, settings: Settings) -> tuple[dict[str, TensorSpec], dict[str, Any]]:
@@ -291,6 +300,9 @@ class Convolution(Weighted):
         return kernel_y * kernel_x * group_channels
 
     def promised(self, case: Case, backend: str) -> bool:
+        if case.op == "WinogradConvolutionLayer":
+            has_tiles = self.may_use_winograd(case) and _nhwc(case, "weights")[1:3] in WINOGRAD_KERNELS
+            return has_tiles and self.lead(case).dtype in FORMATS
         in_method = case.op not in NHWC_ONLY or (
             backend == NHWC_ONLY[case.op] and case.tensors["src"].layout == "NHWC" and _is_dense(case)
         )
@@ -306,9 +318,7 @@ class Convolution(Weighted):
     def may_use_winograd(self, case: Case) -> bool:
         _, kernel_y, kernel_x, _ = _nhwc(case, "weights")
         return (
-            _is_dense(case)
-            and case.params["stride"] == [1, 1]
-            and transforms.winograd_applies_to((kernel_y, kernel_x))
+            _is_dense(case) and case.params["stride"] == [1, 1] and winograd.applies_to((kernel_y, kernel_x))
         )
 
     def reference(
@@ -324,9 +334,22 @@ class Convolution(Weighted):
 
         src, weights = as_nhwc("src"), as_nhwc("weights")
         biases = inputs["biases"].moved(np.ravel) if "biases" in inputs else None
-        extra = partial(transforms.method_error, arithmetic, pad=case.params["pad"])
+        extra = partial(_method_error, case, arithmetic)
         result = self.weighted_sums(case, precision, partial(_correlate, case), src, weights, biases, extra)
         return {"dst": result.moved(lambda a: a.transpose(back))}
+
+
+def _method_error(
+    case: Case, arithmetic: Arithmetic, src: np.ndarray, weights: np.ndarray
+) -> np.ndarray | float:
+    """What the promised method adds to the error of a plain sum."""
+    precision, pad = arithmetic.precision, case.params["pad"]
+    if precision.winograd and precision.winograd_tile:
+        plane = _output_length(case, 0), _output_length(case, 1)
+        return winograd.error_of_known_tiles(arithmetic, src, weights, (pad[0], pad[2]), plane)
+    if precision.winograd and not precision.fft:
+        return winograd.error_of_any_tiles(arithmetic, src, weights)
+    return transforms.method_error(arithmetic, src, weights, pad)
 
 
 def _is_dense(case: Case) -> bool:
