@@ -8,36 +8,17 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from farm.workers.external.acl.arguments import dimensions, parameters
+from farm.workers.external.acl.arguments import ELEMENTS, dimensions, function_of, parameters, quantization
 from farm.workers.external.steps import OUTPUTS, replay
 from property_tests.case import Case, TensorSpec
 from property_tests.reproducer import Expectation
 
-ELEMENTS = {"F32": "float", "F16": "half", "BF16": "uint16_t", "S32": "int32_t", "U8": "uint8_t"}
-ELEMENTS |= {"QASYMM8": "uint8_t", "QASYMM8_SIGNED": "int8_t", "QSYMM8_PER_CHANNEL": "int8_t"}
 KERNELS = {"NE": "cpu::kernels::CpuWeightsReshapeKernel", "CL": "opencl::kernels::ClWeightsReshapeKernel"}
-
-# The tensors and the other arguments of each function, by its name or else its operator's.
-LAYER = "src weights biases dst"
-SIGNATURES = {
-    "ConvolutionLayer": (LAYER, "window, WeightsInfo(), dilation, activation, fast_math, groups"),
-    "NEGEMMConvolutionLayer": (LAYER, "window, WeightsInfo(), dilation, activation, fast_math, groups"),
-    "CLGEMMConvolutionLayer": (LAYER, "window, WeightsInfo(), dilation, activation, groups"),
-    "GEMMConv2d": (LAYER, "Conv2dInfo(window, dilation, activation, fast_math, groups)"),
-    "IndirectConvolutionLayer": (LAYER, "window, activation"),
-    "NEWeightsReshape": ("src biases dst", ""),
-    "CLWeightsReshape": ("src biases dst", "groups"),
-    "RNNLayer": ("src weights recurrent_weights biases hidden_state dst", "activation"),
-    "FullyConnectedLayer": (LAYER, "layer_info"),
-    "GEMM": ("a b c dst", "alpha, beta, gemm_info"),
-    "ArithmeticAddition": ("src0 src1 dst", "ConvertPolicy::SATURATE"),
-    "ActivationLayer": ("src dst", "activation"),
-    "Copy": ("src dst", ""),
-}
 
 
 def write_program(case: Case, prefix: str, facts: Mapping[str, str], expected: Expectation) -> str:
-    names, others = SIGNATURES.get(prefix + case.op) or SIGNATURES[case.op]
+    function = function_of(case, prefix)
+    names, others = function.tensors, function.arguments
     kernel = case.op == "WeightsReshape"
 
     def arguments(pattern: str) -> str:
@@ -71,7 +52,9 @@ def write_program(case: Case, prefix: str, facts: Mapping[str, str], expected: E
 def _tensor(spec: TensorSpec) -> dict[str, str]:
     shape = ", ".join(f"{size}UL" for size in dimensions(spec))
     dtype = "BFLOAT16" if spec.dtype == "BF16" else spec.dtype
-    bare = f"TensorShape({shape}), DataType::{dtype}, DataLayout::{spec.layout}"
+    scales, offsets = (", ".join(map(repr, numbers)) for numbers in quantization(spec))
+    steps = f"{{std::vector<float>{{{scales}}}, std::vector<int32_t>{{{offsets}}}}}" if scales else "{}"
+    bare = f"TensorShape({shape}), DataType::{dtype}, DataLayout::{spec.layout}, {steps}"
     padding = f", /* top, right, bottom, left */ PaddingSize{spec.padding}" if any(spec.padding) else ""
     return {"bare": bare, "description": bare + padding, "type": ELEMENTS[spec.dtype]}
 
@@ -92,6 +75,7 @@ def _declarations(params: Mapping[str, Sequence[object]], used: str) -> list[str
         "activation": f"auto activation = ActivationLayerInfo({activation});",
         "fast_math": "const bool fast_math = {fast_math};",
         "groups": "const unsigned groups = {groups};",
+        "depth_multiplier": "const unsigned depth_multiplier = {depth_multiplier};",
         "layer_info": layer,
         "gemm_info": "const float alpha = {alpha}, beta = {beta};\n    const GEMMInfo gemm_info("
         "false, false, true, 0, false, false, {{}}, false, false, /* broadcast_bias */ {broadcast_bias});",

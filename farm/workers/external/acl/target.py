@@ -12,7 +12,7 @@ import numpy as np
 
 from acl_ops.status import ConfigurationError, Status
 from farm.workers.external.acl.adapter import Adapter, Fields
-from farm.workers.external.acl.arguments import dimensions, parameters
+from farm.workers.external.acl.arguments import dimensions, parameters, quantization
 from farm.workers.external.acl.mirror import Mirror
 from farm.workers.external.acl.toolchain import Toolchain
 from property_tests.case import NO_PADDING, Case, TensorSpec
@@ -25,6 +25,11 @@ NAMED_METHODS = {
     "GEMMConvolutionLayer": "gemm",
     "GEMMConv2d": "gemm_conv2d",
     "IndirectConvolutionLayer": "indirect",
+    "DirectConvolutionLayer": "direct",
+    "WinogradConvolutionLayer": "winograd",
+    "FFTConvolutionLayer": "fft",
+    "DepthwiseConvolutionLayer": "depthwise",
+    "DeconvolutionLayer": "deconvolution",
 }
 
 # ACL documents no accuracy, so this is read from its source. vlogq_f32 is a polynomial that lies within
@@ -120,11 +125,10 @@ exec {shlex.join(start)}
         }
 
     def _ask(self, command: str, case: Case) -> str:
-        tensors: dict[str, Sequence[object]] = {
-            name: [spec.dtype, spec.layout, *spec.padding, *dimensions(spec)]
-            for name, spec in case.tensors.items()
-        }
-        fields = {"op": [case.op], "tensors": list(tensors), **tensors, **parameters(case, self._prefix)}
+        fields = {"op": [case.op], "tensors": list(case.tensors), **parameters(case, self._prefix)}
+        for name, spec in case.tensors.items():
+            fields[name] = [spec.dtype, spec.layout, *spec.padding, *dimensions(spec)]
+            fields[f"{name}.scales"], fields[f"{name}.offsets"] = quantization(spec)
         return self._adapter.ask(command, fields)
 
 
