@@ -55,3 +55,4 @@ class Precision:
     winograd: bool = False  # a convolution may go through Winograd's transforms
     fft: bool = False  # or through Fourier transforms
     winograd_tile: tuple[int, int] | None = None  # its outputs, if known; the bound is then much tighter
+    float_requantization: bool = False  # 8-bit sums are scaled in F32 and rounded once, not in fixed point

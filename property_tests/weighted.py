@@ -99,16 +99,23 @@ class Weighted(Spec, abstract=True):
             )
         sums = product((src.value - specs[0].offset)[None], (weights.value - specs[1].offset)[None])[0]
         sums = (sums + (biases.value if biases else 0)).astype(np.int64).astype(np.int32)  # they wrap around
-        factors = (
-            np.float32(specs[0].scale[0])
-            * np.array(specs[1].scale, np.float32)
-            / np.float32(specs[2].scale[0])
-        )
-        steps = quantization.rescaled(sums, *quantization.multiplier_and_shift(factors))
         low, high = quantization.clamp_limits(specs[2], activation)
-        result = Estimate.exactly(np.minimum(np.maximum(steps + specs[2].offset, low), high))
+        result = _requantized(sums, specs[0], specs[1], specs[2], precision)
+        result = replace(
+            result.moved(lambda x: np.minimum(np.maximum(x, low), high)), variance=result.variance
+        )
         if activation is None or activation["function"] in CLAMPS:
             return result
         return quantization.quantized(
             specs[2], activate(arithmetic, quantization.real(specs[2], result), activation)
         )
+
+
+def _requantized(
+    sums: np.ndarray, src: TensorSpec, weights: TensorSpec, dst: TensorSpec, precision: Precision
+) -> Estimate:
+    units = np.float32(src.scale[0]) * np.array(weights.scale, np.float32)
+    if precision.float_requantization:
+        return quantization.quantized(dst, Estimate.exactly(sums * units.astype(np.float64)))
+    multiplier, shift = quantization.multiplier_and_shift(units / np.float32(dst.scale[0]))
+    return Estimate.exactly(quantization.rescaled(sums, multiplier, shift) + dst.offset)

@@ -10,22 +10,39 @@ import numpy as np
 
 from acl_ops.rules import unsupported
 from acl_ops.status import ConfigurationError, Status
+from farm.workers.external.signature import FLOATS, LAYER, RECURRENT_LAYER, Signature
 from farm.workers.external.steps import replay
 from property_tests.case import MAX_ELEMENTS, STORAGE, Case, Shape
 from property_tests.operators import SPECS
 from property_tests.reproducer import Expectation
 from property_tests.spec import dims, rank_of
 
-CONVOLUTIONS = ("ConvolutionLayer", "GEMMConvolutionLayer", "GEMMConv2d", "IndirectConvolutionLayer")
-RANKS = dict.fromkeys(CONVOLUTIONS, 4) | dict.fromkeys(("FullyConnectedLayer", "GEMM", "RNNLayer"), 2)
-RANKS |= dict.fromkeys(("ArithmeticAddition", "ActivationLayer", "Copy"), 1)
-
-# Rules that a framework cannot be held to, because its API has no place for them or gives them a meaning.
-NOT_THEIR_RULES = {
-    "dst shape": "the result's shape is not an argument",
-    "layouts": "tensors carry no layout",
-    "activation bounds": "a clamp with crossed bounds is defined",
+DEPTHWISE = "DepthwiseConvolutionLayer"
+CONVOLUTIONS = (
+    "ConvolutionLayer",
+    "GEMMConvolutionLayer",
+    "GEMMConv2d",
+    "IndirectConvolutionLayer",
+    "DirectConvolutionLayer",
+    "WinogradConvolutionLayer",
+    DEPTHWISE,
+)
+WINDOW = "stride pad dilation rounding activation fast_math"
+SIGNATURES = dict.fromkeys(CONVOLUTIONS, Signature(LAYER, f"{WINDOW} groups", rank=4)) | {
+    DEPTHWISE: Signature(LAYER, f"{WINDOW} depth_multiplier", rank=4),
+    "FullyConnectedLayer": Signature(LAYER, "activation", rank=2),
+    "GEMM": Signature("a b c dst", "alpha beta", rank=2),
+    "RNNLayer": Signature(RECURRENT_LAYER, "activation", rank=2),
+    "ArithmeticAddition": Signature("src0 src1 dst"),
+    "ActivationLayer": Signature("src dst", "activation"),
+    "Copy": Signature("src dst"),
 }
+ELEMENTWISE = ("ArithmeticAddition", "ActivationLayer", "Copy")
+
+# The rules that a framework is held to. Its API has no place for the others, or gives them a meaning.
+THEIR_RULES = {"rank", "data types", "bias shape", "broadcast", "inputs", "inner size", "addend shape"}
+THEIR_RULES |= {"channels", "filters per group", "groups", "kernel fits", "stride", "dilation"}
+THEIR_RULES |= {"recurrent weights shape", "hidden state shape"}
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -34,6 +51,7 @@ class FrameworkTarget(ABC):
     """A clean error on building the operator and trying it on zeros counts as a refusal."""
 
     refusals: tuple[type[Exception], ...]
+    signatures: Mapping[str, Signature] = SIGNATURES
     promotes_types = False
 
     def __init__(self) -> None:
@@ -72,15 +90,21 @@ class FrameworkTarget(ABC):
         return run
 
     def _try(self, case: Case) -> None:
-        if case.op not in RANKS:
-            unsupported(f"it has no operator like {case.op}")
-        if any(spec.dtype not in ("F32", "F16") for spec in case.tensors.values()):
-            unsupported("this target takes F32 and F16")
+        if case.op not in self.signatures:
+            unsupported(f"this target has no {case.op}")
+        self.signatures[case.op].require(case, case.op)
         if sum(spec.size for spec in case.tensors.values()) > MAX_ELEMENTS:
             unsupported("too large to try, and it cannot be asked without running")
         flaw = SPECS[case.op].flaw(case)
-        if flaw in NOT_THEIR_RULES:
-            unsupported(NOT_THEIR_RULES[flaw])
+        if flaw and flaw not in THEIR_RULES:
+            unsupported(f"it has no rule on {flaw}")
+        if not _has_plain_types(case, well_formed=not flaw):
+            unsupported("this target does not mix these types")
+        if (
+            case.op == DEPTHWISE
+            and _channels(case, "weights") != groups_of(case) * case.params["depth_multiplier"]
+        ):
+            unsupported("the depth multiplier is not an argument")
         if flaw == "data types" and self.promotes_types:
             unsupported("mixed types are promoted")
         if flaw == "bias shape" and case.op not in CONVOLUTIONS and _broadcasts(case):
@@ -124,8 +148,9 @@ class FrameworkTarget(ABC):
 
 def input_shapes(case: Case) -> dict[str, Shape]:
     """Leading 1s mean nothing in a case, but a framework counts them."""
+    rank = 1 if case.op in ELEMENTWISE else SIGNATURES[case.op].rank
     return {
-        name: dims(spec, max(rank_of(spec), 1 if name in ("biases", "c") else RANKS[case.op]))
+        name: dims(spec, max(rank_of(spec), 1 if name in ("biases", "c") else rank))
         for name, spec in case.tensors.items()
         if name != "dst"
     }
@@ -141,6 +166,22 @@ def window_pads(case: Case) -> list[int]:
         if params["rounding"] == "ceil" and stride > 0 and slack > 0:
             pads[2 * axis + 1] += -slack % stride
     return pads
+
+
+def groups_of(case: Case) -> int:
+    return _channels(case, "src") if case.op == DEPTHWISE else case.params["groups"]
+
+
+def _channels(case: Case, name: str) -> int:
+    return dims(case.tensors[name], 4)[3 if case.tensors["src"].layout == "NHWC" else 1]
+
+
+def _has_plain_types(case: Case, well_formed: bool) -> bool:
+    """One float type, or 8 bits from end to end. A mixture of floats is tried only to be refused."""
+    lead, types = SPECS[case.op].lead(case), {spec.dtype for spec in case.tensors.values()}
+    if lead.is_quantized:
+        return case.tensors["dst"].dtype == lead.dtype and "BF16" not in types
+    return types <= ({lead.dtype} if well_formed else set(FLOATS))
 
 
 def _fits(result: np.ndarray, case: Case) -> bool:

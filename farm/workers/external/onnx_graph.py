@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from farm.workers.external.framework import CONVOLUTIONS, window_pads
-from property_tests.case import STORAGE, Case
+from farm.workers.external.framework import CONVOLUTIONS, DEPTHWISE, groups_of, window_pads
+from property_tests.case import STORAGE, Case, TensorSpec
 from property_tests.fills import Role
 from property_tests.operators import SPECS
+from property_tests.quantization import CLAMPS, clamp_limits
 
 OPSET, IR_VERSION = 20, 9  # the first with Gelu
 
@@ -81,12 +82,25 @@ def _activate(g: Graph, x: str, case: Case) -> str:
     if not (act := case.params.get("activation")):
         return x
     function, a, b = act["function"], float(act.get("a", 0)), float(act.get("b", 0))
-    if g.dtype != np.float16 or function not in SEVERAL_STEPS:
-        return ACTIVATIONS[function](g, x, a, b)
-    g.dtype = np.dtype(np.float32)
-    wide = ACTIVATIONS[function](g, g("Cast", x, to=TensorProto.FLOAT), a, b)
-    g.dtype = np.dtype(np.float16)
-    return g("Cast", wide, to=TensorProto.FLOAT16)
+
+    def in_f32(wide: str) -> str:
+        stored, g.dtype = g.dtype, np.dtype(np.float32)
+        result, g.dtype = ACTIVATIONS[function](g, wide, a, b), stored
+        return result
+
+    if (dst := case.tensors["dst"]).is_quantized:
+        if function in CLAMPS:
+            return g("Clip", x, *clamp_limits(dst, act))
+        return g("QuantizeLinear", in_f32(g("DequantizeLinear", x, *_steps(dst))), *_steps(dst))
+    if g.dtype == np.float16 and function in SEVERAL_STEPS:
+        return g("Cast", in_f32(g("Cast", x, to=TensorProto.FLOAT)), to=TensorProto.FLOAT16)
+    return ACTIVATIONS[function](g, x, a, b)
+
+
+def _steps(tensor: TensorSpec) -> tuple[np.ndarray, np.ndarray]:
+    """The scale and the zero point."""
+    scale = np.array(tensor.scale, np.float32).squeeze()
+    return scale, np.full(scale.shape, tensor.offset).astype(STORAGE[tensor.dtype])
 
 
 def _present(case: Case, name: str) -> list[str]:
@@ -96,15 +110,21 @@ def _present(case: Case, name: str) -> list[str]:
 def _convolution(g: Graph, case: Case) -> str:
     params, nhwc = case.params, case.tensors["src"].layout == "NHWC"
     src, weights = (g("Transpose", name, perm=[0, 3, 1, 2]) if nhwc else name for name in ("src", "weights"))
+    if case.op == DEPTHWISE:  # its filters lie along the channels
+        weights = g("Transpose", weights, perm=[1, 0, 2, 3])
     top, bottom, left, right = window_pads(case)
     window = {
         "strides": params["stride"],
         "dilations": params["dilation"],
         "pads": [top, left, bottom, right],
+        "group": groups_of(case),
     }
-    y = _activate(
-        g, g("Conv", src, weights, *_present(case, "biases"), group=params["groups"], **window), case
-    )
+    if case.tensors["src"].is_quantized:
+        x, w, dst = (_steps(case.tensors[name]) for name in ("src", "weights", "dst"))
+        y = g("QLinearConv", src, *x, weights, *w, *dst, *_present(case, "biases"), **window)
+    else:
+        y = g("Conv", src, weights, *_present(case, "biases"), **window)
+    y = _activate(g, y, case)
     return g("Transpose", y, perm=[0, 2, 3, 1]) if nhwc else y
 
 

@@ -2,10 +2,12 @@
 
 import platform
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from farm.workers.external.framework import Arrays, FrameworkTarget, input_shapes
+from farm.workers.external.framework import CONVOLUTIONS, SIGNATURES, Arrays, FrameworkTarget, input_shapes
+from farm.workers.external.signature import EIGHT_BITS, FLOATS
 from property_tests.case import STORAGE, Case
 from property_tests.precision import Precision
 from property_tests.reproducer import Expectation
@@ -36,6 +38,7 @@ def build(inputs):
 class OnnxRuntimeTarget(FrameworkTarget):
     """Another provider than the CPU's must take the whole model, or the case is unsupported."""
 
+    signatures = SIGNATURES | {op: replace(SIGNATURES[op], dtypes=FLOATS + EIGHT_BITS) for op in CONVOLUTIONS}
     refusals = (
         errors.Fail,
         errors.InvalidArgument,
@@ -64,7 +67,9 @@ class OnnxRuntimeTarget(FrameworkTarget):
     def precision(self, case: Case) -> Precision:
         # ONNX fixes neither the algorithm nor the type of an F16 sum. Only on x86 CPUs is that always F32.
         other = self._provider != CPU
-        return Precision(half_accumulator=other or platform.machine() != "x86_64", winograd=other)
+        in_half = other or platform.machine() != "x86_64"
+        quantized = case.tensors["dst"].is_quantized
+        return Precision(half_accumulator=in_half, winograd=other, float_requantization=quantized)
 
     def bind(self, case: Case, inputs: Arrays, dst: np.ndarray | None) -> Callable[[], np.ndarray]:
         model = build_model(case, inputs).SerializeToString()

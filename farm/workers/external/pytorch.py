@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from farm.workers.external.framework import CONVOLUTIONS, Arrays, FrameworkTarget, window_pads
+from farm.workers.external.framework import (
+    CONVOLUTIONS,
+    DEPTHWISE,
+    Arrays,
+    FrameworkTarget,
+    groups_of,
+    window_pads,
+)
 from property_tests.case import Case
 from property_tests.precision import Precision
 from property_tests.reproducer import Expectation
@@ -96,9 +103,8 @@ class PyTorchTarget(FrameworkTarget):
 
 
 def _arguments(case: Case) -> dict[str, Any]:
-    arguments = {
-        k: v for k, v in case.params.items() if k in ("stride", "dilation", "groups", "alpha", "beta")
-    }
+    arguments = {k: v for k, v in case.params.items() if k in ("stride", "dilation", "alpha", "beta")}
     if case.op in CONVOLUTIONS:
         arguments |= {"pad": window_pads(case), "nhwc": case.tensors["src"].layout == "NHWC"}
+        arguments |= {"groups": groups_of(case), "depthwise": case.op == DEPTHWISE}
     return arguments

@@ -9,6 +9,8 @@ from property_tests.spec import rank_of
 
 FLOATS = ("F32", "F16")
 EIGHT_BITS = ("QASYMM8", "QASYMM8_SIGNED")
+ACTIVATIONS = """identity relu bounded_relu lu_bounded_relu leaky_relu abs linear square sqrt hard_swish tanh
+logistic elu swish soft_relu gelu"""
 LAYER = "src weights biases dst"
 RECURRENT_LAYER = "src weights recurrent_weights biases hidden_state dst"
 
@@ -21,7 +23,7 @@ class Signature:
     rank: int = 6  # the highest; more axes mean batches or flattening, which each library reads its own way
 
     def require(self, case: Case, function: str) -> None:
-        """Raises `ConfigurationError`. Breaking a rule is no obstacle: to refuse that is the library's job."""
+        """Raises `ConfigurationError`. A broken rule passes, since to refuse it is the library's job."""
         spec = SPECS[case.op]
         for name in sorted(case.tensors.keys() - self.tensors.split()):
             unsupported(f"{function} takes no {name}")
@@ -30,6 +32,10 @@ class Signature:
             given = tuple(value) if isinstance(value, list) else value
             if name not in self.params.split() and given != defaults.get(name):
                 unsupported(f"{function} takes no {name}")
+        if (activation := case.params.get("activation")) and activation[
+            "function"
+        ] not in ACTIVATIONS.split():
+            unsupported(f"{function} has no {activation['function']}")
         if (dtype := spec.lead(case).dtype) not in self.dtypes:
             unsupported(f"this target does not give {dtype} to {function}")
         if max(map(rank_of, case.tensors.values())) > self.rank and spec.flaw(case) != "rank":

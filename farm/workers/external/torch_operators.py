@@ -39,9 +39,12 @@ def convolution(
     pad: Sequence[int],
     dilation: Sequence[int],
     groups: int,
+    depthwise: bool,
 ) -> Tensor:
     if nhwc:  # the same memory, which PyTorch calls channels-last
         src, weights = src.movedim(-1, -3), weights.movedim(-1, -3)
+    if depthwise:  # its filters lie along the channels
+        weights = weights.transpose(-4, -3)
     top, bottom, left, right = pad
     y, x = min(top, bottom), min(left, right)
     if top != bottom or left != right:  # conv2d pads both sides alike
