@@ -9,6 +9,7 @@ from acl_ops.formula import (
     Array,
     Formula,
     Index,
+    Kind,
     Value,
     Variable,
     loop,
@@ -18,7 +19,8 @@ from acl_ops.formula import (
     when,
     within,
 )
-from acl_ops.kernels import Contraction, Terms, Window
+from acl_ops.formula.tracing import Total
+from acl_ops.kernels import Contraction, Window
 from acl_ops.moves import copy
 from acl_ops.plan import Plan
 from acl_ops.tensor_info import DataType, Shape, ceil_div, round_up
@@ -110,7 +112,7 @@ def _contract_bytes(
     minus_one = plan.constant("ones", (1,), DataType.S8, lambda: -1).broadcast((*b.shape[:4], 1))
     row_sums = plan.scratch("row_sums", summing.shape, DataType.S32)
     ones = summing.packed(minus_one, DataType.S32, 0, BYTES_PER_WORD)
-    summing.add(a, ones, accumulate, row_sums, False, padding=za)
+    summing.add(a, ones, store, row_sums, padding=za)
     arguments = row_sums.broadcast(dst.shape), zb, dst.as_integers(), stage
     product.add(a, packed, requantize_with_rows, *arguments, padding=za)
 
@@ -139,23 +141,23 @@ class Product:
         return packed
 
     def add(self, a: View, packed: View, finish: Any, *arguments: Any, padding: int = 0) -> None:
-        plan, (taps, channels), most = self.plan, packed.shape[2:4], self.plan.device.limits.terms_per_launch
+        plan, (groups, *rest) = self.plan, self.shape
         table = self._indirection(a) if self.indirect else None
-
-        def add_part(terms: Terms, function: Any, *arguments: Any) -> None:
-            formula = Formula(function, self.shape, (None, *arguments))
-            plan.add(Contraction(a, packed, self.window, terms, padding, table, formula))
-
-        if taps * channels <= most:
-            return add_part(Terms(0, taps, 0, channels), finish, *arguments)
-        sums = plan.scratch("partial", self.shape, DataType.S32 if a.dtype == DataType.S32 else DataType.F32)
-        taps_at_once = max(1, most // channels)
-        plan.require_launches(ceil_div(taps, taps_at_once) * ceil_div(channels, most))
-        for tap in range(0, taps, taps_at_once):
-            for channel in range(0, channels, most):
-                terms = Terms(tap, min(taps, tap + taps_at_once), channel, min(channels, channel + most))
-                add_part(terms, accumulate, sums, tap + channel > 0)
-        plan.launch(finish, self.shape, sums, *arguments)
+        shares = plan.device.shares(self.shape, math.prod(packed.shape[2:4]), self.indirect)
+        if shares == 1:
+            whole = Formula(finish, self.shape, (None, *arguments))
+            return plan.add(Contraction(a, packed, self.window, 1, padding, table, whole))
+        parts = plan.scratch(
+            "shares", (shares * groups, *rest), DataType.S32 if a.dtype == DataType.S32 else DataType.F32
+        )
+        plan.add(
+            Contraction(
+                a, packed, self.window, shares, padding, table, Formula(store, parts.shape, (None, parts))
+            )
+        )
+        plan.launch(
+            join_shares, self.shape, parts.split(0, shares, groups), finish, *arguments, rounds=shares
+        )
 
     def _indirection(self, a: View) -> View:
         plan, window, rows = self.plan, self.window, self.plan.device.tile_rows
@@ -218,8 +220,13 @@ def scale_and_activate(
     dst[at] = activation(total.now())
 
 
-def accumulate(at: Index, sums: Array, partial: Array, resume: Value) -> None:
-    partial[at] = sums[at] + partial.get(at, resume)
+def store(at: Index, sums: Array, dst: Array) -> None:
+    dst[at] = sums[at]
+
+
+def join_shares(at: Index, shares: Array, finish: Any, *arguments: Any) -> None:
+    zero = 0 if shares.kind is Kind.INT else 0.0
+    finish(at, Total(sum_of(shares.shape[0], lambda share: shares[share, *at], zero)), *arguments)
 
 
 def requantize_with_rows(

@@ -15,7 +15,7 @@ import numpy as np
 
 from acl_ops.formula import Formula
 from acl_ops.kernels import Constant, Contraction, Kernel
-from acl_ops.tensor_info import DataType
+from acl_ops.tensor_info import DataType, Shape
 
 BACKENDS = ("cpu", "cl", "gles")
 MAX_INDEX = 2**31 - 2**20  # kernels index with 32 bits, and round sizes up to whole tiles and groups
@@ -50,10 +50,12 @@ class Region(NamedTuple):
 @dataclass(frozen=True)
 class Limits:
     buffer_bytes: int
-    terms_per_launch: int = MAX_INDEX  # of one sum
+    terms_per_launch: int = MAX_INDEX  # of one sum, in one invocation
     rounds: int = 2**62  # of a formula's loops, for one index
     work_per_launch: int = 2**62  # in multiply-adds
     cache_bytes: int = 2**62  # for intermediates, where working in batches keeps them in cache
+    work_for_threads: int = 2**62  # multiply-adds that repay sharing a launch
+    units_with_local_memory: int = 0  # compute units, if they have fast memory of their own
     group_size: int = 64  # invocations, unless a kernel allows fewer
     groups_per_launch: int = 65535
 
@@ -64,6 +66,7 @@ class Device(ABC):
     identity: dict[str, str]
     limits: Limits
     tile_rows: int  # of a contraction with an indirection buffer
+    all_variants: tuple[str, ...]
     lanes: int = 4  # columns that take no longer than one
     has_half_arithmetic: bool = False
     dot_product_type: DataType | None = None  # the bytes that one instruction multiplies by four S8 and sums
@@ -88,6 +91,14 @@ class Device(ABC):
     @abstractmethod
     def panel_width(self, columns: int, dtype: DataType) -> int:
         """How many columns of a contraction's second operand to pack side by side."""
+
+    def shares(self, shape: Shape, terms: int, indirect: bool) -> int:
+        """Into how many to split each sum of a contraction."""
+        return 1
+
+    @abstractmethod
+    def variants(self, kernel: Kernel) -> set[str]:
+        """The tuned code that it would run, among `all_variants`."""
 
     def bind(self, kernel: Kernel, regions: Mapping[str, Region]) -> Launch:
         """Compile the kernel if need be, and fix its arguments."""

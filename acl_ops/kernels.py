@@ -33,15 +33,6 @@ class Window(NamedTuple):
     dilation_x: int = 1
 
 
-class Terms(NamedTuple):
-    """Part of a reduction."""
-
-    first_tap: int
-    end_tap: int
-    first_channel: int
-    end_channel: int
-
-
 class Contraction(NamedTuple):
     """Sums a·b over the window's taps and the channels, and hands each sum to `finish`.
 
@@ -52,7 +43,7 @@ class Contraction(NamedTuple):
     a: View  # (groups, N, H, W, channels), with adjacent channels
     b: View  # (groups, panels, taps, channels, panel width), dense
     window: Window
-    terms: Terms  # all of them, unless the device limits a launch
+    shares: int  # into which each sum is split. `finish` then has as many times the groups.
     padding: int  # the byte that taps outside the image read; other types read 0
     table: View | None  # (tiles, taps, tile rows): the offset of each tap's pixel in `a`, or -1 outside
     finish: Formula  # over (groups, N, H, W, columns); the sums take the place of its first argument

@@ -25,7 +25,6 @@ class Plan:
     def __init__(self, device: Device, method: str) -> None:
         self.device = device
         self.method = method
-        self.variants: set[str] = set()  # the tuned kernels that it uses
         self.workspace: list[MemoryInfo] = []
         self.prepare: list[Kernel] = []
         self.run: list[Kernel] = []

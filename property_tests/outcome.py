@@ -42,6 +42,7 @@ class Outcome:
     fault: Fault | None = None
     reason: str = ""  # why it was refused
     errors: tuple[float, float] | None = None  # see Expected.errors
+    variants: tuple[str, ...] = ()  # the tuned code that ran
 
     @staticmethod
     def failure(kind: Kind, symptom: str, message: str) -> "Outcome":

@@ -47,11 +47,14 @@ def check(target: Target, trial: Trial, on_run: Callable[[str], None] = lambda m
             return Outcome(Verdict.REJECTED if trial.flaw else Verdict.UNSUPPORTED, reason=status.reason)
         try:
             method = str(stated(case)) if callable(stated := getattr(target, "method", None)) else ""
+            variants = (
+                tuple(map(str, tuned(case))) if callable(tuned := getattr(target, "variants", None)) else ()
+            )
             precision = precision_of(target, trial)
         except Exception as error:
-            raise _raised("method() or precision()", error) from error
+            raise _raised("method(), variants() or precision()", error) from error
         on_run(method)
-        return Outcome(Verdict.PASS, method, errors=_check_runs(target, trial, precision))
+        return Outcome(Verdict.PASS, method, errors=_check_runs(target, trial, precision), variants=variants)
     except Violation as violation:
         return Outcome(Verdict.FAIL, method, violation.fault)
 

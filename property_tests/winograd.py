@@ -64,7 +64,7 @@ def error_of_known_tiles(
     corner: tuple[int, int],
     plane: tuple[int, int],
 ) -> np.ndarray:
-    """Follows each step of the promised tiles, which start at the first output, to first order and a little more.
+    """Follows each step of the promised tiles, which start at the first output.
 
     `corner` is the padding above and to the left, and `plane` the height and width of the output.
     """
@@ -77,7 +77,7 @@ def error_of_known_tiles(
     padded = np.pad(src, ((0, 0), *zip(corner, after, strict=True), (0, 0)))
     windows = sliding_window_view(padded, span, (1, 2))[:, :: tile[0], :: tile[1]][
         :, : counts[0], : counts[1]
-    ]  # type: ignore[call-overload]
+    ]
     x = windows.reshape(-1, channels, len(b)).transpose(2, 0, 1)
     w = weights.reshape(filters, -1, channels).transpose(1, 2, 0)
 

@@ -1,5 +1,6 @@
 """From stored runs to a `Report`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -43,7 +44,8 @@ def assemble(
     facts: dict[str, dict[str, Any]] = {device: {} for device in table.results}
     for store in stores:
         for device, known in store.devices().items():
-            facts[device] |= known
+            variants = Counter(facts[device].get("variants")) + Counter(store.note(f"variants {device}"))
+            facts[device] |= known | {"variants": variants}
     devices = [_device_report(device, facts[device], table, cases, legend) for device in table.results]
 
     past = [ErrorStatistics(**row) for store in stores for row in store.note("past statistics", [])]
@@ -96,6 +98,9 @@ def _device_report(
     reach = coverage.measure(legend, classes)
     methods = np.bincount(results.rows["method"][ran]).tolist()
     reach.methods = {table.methods[i]: n for i, n in enumerate(methods) if n and table.methods[i]}
+    reach.variants = dict(sorted(facts.get("variants", {}).items()))
+    offered = facts.get("identity", {}).get("variants", "").split("; ")
+    reach.unreached += [f"tuned variant: {name}" for name in offered if name and name not in reach.variants]
     declined = int((verdicts == UNSUPPORTED).sum())
     reach.declined_share = declined / max(1, declined + int(ran.sum()))
     return DeviceReport(

@@ -14,6 +14,7 @@ class Coverage:
     pairs_possible: int = 0
     unreached: list[str] = field(default_factory=list)  # single classes that never ran, as "dtype = F16"
     methods: dict[str, int] = field(default_factory=dict)  # cases run by each
+    variants: dict[str, int] = field(default_factory=dict)  # cases passed by each piece of tuned code
     declined_share: float = 0.0  # of the well-formed cases
 
 

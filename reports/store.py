@@ -4,6 +4,7 @@ import json
 import sqlite3
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -192,6 +193,9 @@ class Store:
                 if o.fault
             ]
             db.executemany("INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?)", failures)
+            if variants := Counter(name for outcome, _ in results for name in outcome.variants):
+                variants.update(self.note(f"variants {device}", {}))
+                db.execute("REPLACE INTO notes VALUES (?, ?)", [f"variants {device}", json.dumps(variants)])
 
     def withdraw(self, device: str, first: int) -> None:
         """Forget results from `first` on: the device was sick, so they say nothing of any operator."""

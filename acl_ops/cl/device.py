@@ -57,7 +57,12 @@ class ClDevice(GpuDevice):
     def __init__(self, device: cl.Device, name: str) -> None:
         self._options = os.environ.get("ACL_OPS_CL_OPTIONS", "").split()
         identity = _identity(device) | {"name": name, "options": " ".join(self._options)}
-        super().__init__(identity, min(device.max_mem_alloc_size, 4 * MAX_INDEX))
+        shares_tiles = (
+            device.local_mem_type == cl.device_local_mem_type.LOCAL and device.max_work_group_size >= 512
+        )
+        super().__init__(
+            identity, min(device.max_mem_alloc_size, 4 * MAX_INDEX), device.max_compute_units * shares_tiles
+        )
         self.relaxed_math = device.profile != "FULL_PROFILE" or not RELAXING_OPTIONS.isdisjoint(self._options)
         self.has_half_arithmetic = "cl_khr_fp16" in device.extensions.split()
         self._device = device
@@ -80,12 +85,12 @@ class ClDevice(GpuDevice):
     def flush(self) -> None:
         self._queue.flush()
 
-    def compile(self, source: str) -> Program:
+    def compile(self, source: str, group_size: int) -> Program:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             kernel = cl.Kernel(cl.Program(self._context, source).build(self._options), "run")
         # A kernel that needs many registers gets smaller groups than the device allows, notably on Mali.
         allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
-        group_size = min(self.limits.group_size, allowed, self._device.max_work_item_sizes[0])
+        group_size = min(group_size, allowed, self._device.max_work_item_sizes[0])
 
         def dispatch(buffers: Sequence[Any], arguments: bytes, groups: int) -> None:
             for position, value in enumerate((*buffers, arguments)):

@@ -22,14 +22,14 @@ from acl_ops.cpu.native import Team, numba_kernel, numba_version
 from acl_ops.cpu.tile import ROWS, Tile, lanes_of, tile_ir, vectors_for
 from acl_ops.device import MAX_INDEX, WORK_PER_ELEMENT, Device, Launch, Limits, Region, slug
 from acl_ops.formula import Formula
+from acl_ops.formula.tracing import TUNED
 from acl_ops.hardware import Hardware, identify_cpu
-from acl_ops.kernels import Contraction
+from acl_ops.kernels import Constant, Contraction, Kernel
 from acl_ops.tensor import address
 from acl_ops.tensor_info import DataType, ceil_div, round_up
 from acl_ops.view import View
 
 ALIGNMENT = 64
-WORK_FOR_A_TEAM = 2**20  # multiply-adds that repay sharing a launch
 CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache beside a block of the image
 JOBS_PER_THREAD = 8
 
@@ -61,7 +61,7 @@ class CpuDevice(Device):
             self.dot_product_type = DataType.S8 if self.isa.is_arm else DataType.U8
         extras = ["dot products"] * self.isa.has_dot_product + ["fp16"] * self.has_half_arithmetic
         self.identity = _identity() | {"vectors": ", ".join([f"{32 * self.isa.lanes} bits", *extras])}
-        self.limits = Limits(buffer_bytes=4 * MAX_INDEX, cache_bytes=2**22)
+        self.limits = Limits(buffer_bytes=4 * MAX_INDEX, cache_bytes=2**22, work_for_threads=2**20)
         self.lanes = self.isa.lanes
         self._compiled: dict[Hashable, Compiled] = {}
         self._team: Team | None = None
@@ -79,23 +79,47 @@ class CpuDevice(Device):
     def panel_width(self, columns: int, dtype: DataType) -> int:
         return vectors_for(self.isa, columns, dtype) * lanes_of(self.isa, dtype)
 
+    def _tile(self, dtype: DataType, vectors: int) -> Tile:
+        return Tile(dtype, ROWS[self.isa.registers][vectors], vectors)
+
+    @property
+    def all_variants(self) -> tuple[str, ...]:  # type: ignore[override]
+        dtypes = (
+            DataType.F32,
+            self.dot_product_type or DataType.S32,
+            *[DataType.F16] * self.has_half_arithmetic,
+        )
+        tiles = [self._tile(dtype, vectors).name for dtype in dtypes for vectors in ROWS[self.isa.registers]]
+        return (*tiles, *TUNED.values(), *["threads"] * (self.threads > 1))
+
+    def variants(self, kernel: Kernel) -> set[str]:
+        if isinstance(kernel, Constant):
+            return set()
+        names = {"threads"} if self.threads > 1 and _work(kernel) >= self.limits.work_for_threads else set()
+        if isinstance(kernel, Contraction):
+            names.add(
+                self._tile(kernel.a.dtype, kernel.b.shape[4] // lanes_of(self.isa, kernel.b.dtype)).name
+            )
+        elif name := TUNED.get((kernel.function, kernel.constants)):
+            names.add(name)
+        return names
+
     def bind_formula(self, formula: Formula, regions: Mapping[str, Region]) -> Launch:
         walk, key = Walk.over(formula), (formula.variant(on_cpu=True), formula.shape[-1] == 1)
         if key not in self._compiled:
             self._compiled[key] = compile_walk(self.isa, walk)
         memory = Held(regions)
         arguments = memory.keep(self._compiled[key].arguments(walk, memory.locate))
-        work = math.prod(formula.shape) * formula.rounds * WORK_PER_ELEMENT
+        work = _work(formula)
         return self._launch(self._compiled[key].address, arguments, work, memory.buffers)
 
     def bind_contraction(self, kernel: Contraction, regions: Mapping[str, Region]) -> Launch:
         a, b, finish, memory = kernel.a, kernel.b, kernel.finish, Held(regions)
-        vectors = b.shape[4] // lanes_of(self.isa, b.dtype)
-        tile = Tile(a.dtype, ROWS[self.isa.registers][vectors], vectors)
+        tile = self._tile(a.dtype, b.shape[4] // lanes_of(self.isa, b.dtype))
         if (key := (finish.variant(on_cpu=True), tile.sums)) not in self._compiled:
             self._compiled[key] = compile_finish(self.isa, finish, tile.sums)
         steps = [stride * a.dtype.size for stride in a.strides[:4]]
-        work = math.prod(finish.shape) * (math.prod(b.shape[2:4]) + WORK_PER_ELEMENT)
+        work = _work(kernel)
         job = ContractionJob(
             Image(memory.locate(a), *a.shape[2:4], a.shape[4] * a.dtype.size, *steps, kernel.padding),  # type: ignore[call-arg]
             kernel.window,
@@ -104,7 +128,7 @@ class CpuDevice(Device):
             b.dtype.size,
             b.shape[4],
             tile.rows,
-            *self._blocking(kernel, tile, self.threads if work >= WORK_FOR_A_TEAM else 1),
+            *self._blocking(kernel, tile, self.threads if work >= self.limits.work_for_threads else 1),
             ctypes.addressof(_tile_functions(self.isa, tile)),
             self._compiled[key].address,
             memory.keep(self._compiled[key].arguments(finish, memory.locate)),
@@ -134,7 +158,7 @@ class CpuDevice(Device):
             if not self._team.run(shared):
                 alone()
 
-        return together if self.threads > 1 and work >= WORK_FOR_A_TEAM else alone
+        return together if self.threads > 1 and work >= self.limits.work_for_threads else alone
 
 
 class Held:
@@ -152,6 +176,12 @@ class Held:
     def keep(self, data: bytes) -> int:
         self.buffers.append(buffer := ctypes.create_string_buffer(data))
         return ctypes.addressof(buffer)
+
+
+def _work(kernel: Formula | Contraction) -> int:
+    if isinstance(kernel, Formula):
+        return math.prod(kernel.shape) * kernel.rounds * WORK_PER_ELEMENT
+    return math.prod(kernel.finish.shape) * (math.prod(kernel.b.shape[2:4]) + WORK_PER_ELEMENT)
 
 
 @functools.cache

@@ -32,6 +32,10 @@ class Tile(NamedTuple):
     vectors: int
 
     @property
+    def name(self) -> str:
+        return f"{self.dtype} tile of {self.rows} rows by {self.vectors} vectors"
+
+    @property
     def sums(self) -> DataType:
         return DataType.S32 if self.dtype.size == 1 else self.dtype
 

@@ -1,7 +1,7 @@
 """From a formula's arguments to symbols, and to the words that a launch passes."""
 
 import struct
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -16,18 +16,28 @@ from acl_ops.view import View
 
 Index = tuple[Value, ...]
 Getter = Callable[[Any], Any]  # finds one thing in the arguments of a launch
+Constants = tuple[tuple[str, Hashable], ...]
 F = TypeVar("F", bound=Callable[..., None])
 
 _VECTORS: dict[Callable[..., None], int] = {}
+TUNED: dict[tuple[Callable[..., None], Constants], str] = {}  # names for coverage reports
 _CLASS = dict.fromkeys(DataType, "integer") | dict.fromkeys(FLOATS, "float") | {DataType.BF16: "bfloat"}
 _CLASS |= dict.fromkeys(QUANTIZED, "quantized")
 
 
-def specialised(vectors: int) -> Callable[[F], F]:
-    """For a hot formula: the CPU compiles it apart for adjacent last axes, `vectors` at a time."""
+def specialised(vectors: int, variants: Iterable[dict[str, Hashable]] = ()) -> Callable[[F], F]:
+    """For a hot formula: the CPU compiles it apart for adjacent last axes, `vectors` at a time.
+
+    `variants` are the sets of constants that it is launched with, if tests should show that they reach each.
+    """
 
     def register(function: F) -> F:
         _VECTORS[function] = vectors
+        for constants in variants:
+            name = ", ".join(
+                [function.__name__.replace("_", " "), *(f"{k} {v}" for k, v in constants.items())]
+            )
+            TUNED[function, tuple(constants.items())] = name
         return function
 
     return register
@@ -43,7 +53,7 @@ class Formula(NamedTuple):
     function: Callable[..., None]
     shape: Shape
     arguments: tuple[Any, ...]
-    constants: tuple[tuple[str, Hashable], ...] = ()
+    constants: Constants = ()
     rounds: int = 1  # of its loops for one index, at most
 
     @property

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -18,6 +19,9 @@ from acl_ops.tensor import address
 from acl_ops.tensor_info import round_up
 
 STORAGE = gl.GL_SHADER_STORAGE_BUFFER
+# GLES tells neither whether shared memory is fast nor how many compute units there are.
+DESKTOP_GPUS = re.compile("NVIDIA|Radeon")
+DESKTOP_UNITS = 128
 
 
 def find_devices() -> dict[str, Callable[[], Device]]:
@@ -46,7 +50,9 @@ class GlesDevice(GpuDevice):
         block_bytes = ctypes.c_int64()
         with context:
             gl.glGetInteger64v(gl.GL_MAX_SHADER_STORAGE_BLOCK_SIZE, block_bytes)
-        super().__init__(_identity(context) | {"name": name}, min(block_bytes.value, MAX_INDEX))
+        identity = _identity(context) | {"name": name}
+        units = DESKTOP_UNITS if DESKTOP_GPUS.search(identity["model"]) else 0
+        super().__init__(identity, min(block_bytes.value, MAX_INDEX), units)
         self._context = context
 
     def active(self) -> AbstractContextManager[object]:
@@ -72,8 +78,7 @@ class GlesDevice(GpuDevice):
     def flush(self) -> None:
         gl.glFlush()
 
-    def compile(self, source: str) -> Program:
-        group_size = self.limits.group_size
+    def compile(self, source: str, group_size: int) -> Program:
         shader, program = gl.glCreateShader(gl.GL_COMPUTE_SHADER), gl.glCreateProgram()
         gl.glShaderSource(shader, f"#version 310 es\n#define GROUP_SIZE {group_size}\n{source}")
         gl.glCompileShader(shader)

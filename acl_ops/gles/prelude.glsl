@@ -11,6 +11,12 @@ layout(location = 0) uniform ivec4 arguments[ARGUMENT_COUNT / 4];
 #define OUTPUT(slot, Block, type, name) layout(std430, binding = slot) buffer Block { type name[]; };
 #define KERNEL(buffers) buffers void main()
 #define INVOCATION int(gl_GlobalInvocationID.x)
+#define WORK_GROUP int(gl_WorkGroupID.x)
+#define LOCAL_INVOCATION int(gl_LocalInvocationID.x)
+#define LOCAL shared
+#define OUTSIDE_KERNEL(declarations) declarations
+#define INSIDE_KERNEL(declarations)
+#define BARRIER memoryBarrierShared(); barrier()
 #define UNROLL
 
 #define fabs abs
@@ -20,6 +26,7 @@ layout(location = 0) uniform ivec4 arguments[ARGUMENT_COUNT / 4];
 #define convert_float float
 #define AS_NUMBER NUMBER
 #define SPLAT NUMBER4
+#define LOAD4_PRIVATE LOAD4
 #define LOAD4(tensor, i) NUMBER4(tensor[i], tensor[(i) + 1], tensor[(i) + 2], tensor[(i) + 3])
 
 float as_float(uint bits) { return uintBitsToFloat(bits); }

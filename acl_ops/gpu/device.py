@@ -5,6 +5,7 @@ import re
 import struct
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,8 +14,9 @@ from acl_ops.formula import Formula, Kind
 from acl_ops.formula.tracing import Parameters
 from acl_ops.gpu.printer import array_words
 from acl_ops.gpu.sources import FOLDER, Source, contraction_source, formula_source
+from acl_ops.gpu.tiles import NARROW, REGISTERS, WIDE, Tiling, shares_for, tiling_for
 from acl_ops.hardware import Hardware, identify_mali
-from acl_ops.kernels import Contraction
+from acl_ops.kernels import Contraction, Kernel
 from acl_ops.tensor_info import DataType, Shape, ceil_div, round_up
 from acl_ops.view import View
 
@@ -49,24 +51,29 @@ class Job(NamedTuple):
     views: tuple[View, ...]
     arguments: Arguments
     constants: tuple[tuple[str, object], ...]  # each set of them is a compiled variant
+    group_size: int | None = None  # if it needs a certain one
 
 
 class GpuDevice(Device):
     prelude: ClassVar[Path]
     buffers_per_kernel: ClassVar[int] = 8
-    tile_rows = 4
+    tile_rows = REGISTERS.rows
 
-    def __init__(self, identity: dict[str, str], buffer_bytes: int) -> None:
+    def __init__(self, identity: dict[str, str], buffer_bytes: int, units_with_local_memory: int = 0) -> None:
         self.identity = identity
         is_mali = identify_mali(identity["model"], "") is not None
         work = MALI_WORK_PER_LAUNCH if is_mali else WORK_PER_LAUNCH
-        self.limits = Limits(buffer_bytes, TERMS_PER_LAUNCH, ROUNDS, work)
+        self.limits = Limits(
+            buffer_bytes, TERMS_PER_LAUNCH, ROUNDS, work, units_with_local_memory=units_with_local_memory
+        )
+        tilings = (REGISTERS, NARROW, WIDE) if units_with_local_memory else (REGISTERS,)
+        self.all_variants = (*(tiling.name for tiling in tilings), "split sums")
         self._programs: dict[Hashable, tuple[Program, Parameters]] = {}
         self._unflushed_work = 0
 
     @abstractmethod
-    def compile(self, source: str) -> Program:
-        """For groups of `limits.group_size`, or fewer if the kernel allows no more."""
+    def compile(self, source: str, group_size: int) -> Program:
+        """For groups of this size, or smaller if the kernel allows no more."""
 
     @abstractmethod
     def flush(self) -> None:
@@ -77,42 +84,53 @@ class GpuDevice(Device):
 
     def bind_formula(self, formula: Formula, regions: Mapping[str, Region]) -> Launch:
         items, work = math.prod(formula.shape), formula.rounds + WORK_PER_ELEMENT
-        return self._bind(Job(formula, lambda: formula_source(formula), items, work, (), {}, ()), regions)
+        return self._bind(Job(formula, partial(formula_source, formula), items, work, (), {}, ()), regions)
+
+    def shares(self, shape: Shape, terms: int, indirect: bool) -> int:
+        return shares_for(self.limits, shape, terms, indirect)
+
+    def _tiling(self, kernel: Contraction) -> Tiling:
+        return tiling_for(self.limits, (kernel.b.shape[0], *kernel.finish.shape[1:]), bool(kernel.table))
+
+    def variants(self, kernel: Kernel) -> set[str]:
+        if not isinstance(kernel, Contraction):
+            return set()
+        return {self._tiling(kernel).name, *["split sums"] * (kernel.shares > 1)}
 
     def bind_contraction(self, kernel: Contraction, regions: Mapping[str, Region]) -> Launch:
-        a, b, window, terms, _, table, finish = kernel
-        shape, views = finish.shape, (a, b, table) if table else (a, b)
-        arguments: Arguments = {
-            "SHAPE": shape,
-            "TAPS": b.shape[2],
-            "CHANNELS": b.shape[3],
+        a, b, window, shares, _, table, finish = kernel
+        (groups, _, taps, channels, _), tiling = b.shape, self._tiling(kernel)
+        share, views = round_up(ceil_div(taps * channels, shares), 16), (a, b, table) if table else (a, b)
+        arguments: Arguments = {"SHAPE": finish.shape, "GROUPS": groups, "TAPS": taps, "CHANNELS": channels}
+        arguments |= {
+            "SHARE": share,
+            "IMAGE_HEIGHT": a.shape[2],
+            "IMAGE_WIDTH": a.shape[3],
             "A_STEP": a.strides,
         }
-        arguments |= {"IMAGE_HEIGHT": a.shape[2], "IMAGE_WIDTH": a.shape[3]}
-        arguments |= {name.upper(): value for name, value in (window._asdict() | terms._asdict()).items()}
+        arguments |= {name.upper(): value for name, value in window._asdict().items()}
         arguments |= {
-            f"{name}_START": _start(view, regions)
-            for name, view in zip(("A", "B", "TABLE"), views, strict=False)
+            f"{name}_START": _start(v, regions) for name, v in zip(("A", "B", "TABLE"), views, strict=False)
         }
-        constants = (
-            ("INDIRECT", int(bool(table))),
-            ("TILE_ROWS", self.tile_rows),
-            *zip(("NUMBER", "NUMBER4", "TOTAL"), NUMBERS[a.dtype], strict=True),
-        )
-        items = shape[0] * ceil_div(math.prod(shape[1:4]), self.tile_rows) * ceil_div(shape[4], 4)
-        count = (terms.end_tap - terms.first_tap) * (terms.end_channel - terms.first_channel)
-        kind, work = (
-            Kind.INT if a.dtype == DataType.S32 else Kind.FLOAT,
-            4 * self.tile_rows * (count + WORK_PER_ELEMENT),
+        names = "INDIRECT", "TILE_ROWS", "STRIPS", "NUMBER", "NUMBER4", "TOTAL"
+        constants = tuple(
+            zip(names, (int(bool(table)), tiling.rows, tiling.strips, *NUMBERS[a.dtype]), strict=True)
         )
         job = Job(
             finish,
-            lambda: contraction_source(finish, kind, len(views)),
-            items,
-            work,
+            partial(
+                contraction_source,
+                tiling.source,
+                finish,
+                Kind.INT if a.dtype == DataType.S32 else Kind.FLOAT,
+                len(views),
+            ),
+            tiling.teams(finish.shape) * tiling.team,
+            4 * tiling.strips * tiling.rows * (share + WORK_PER_ELEMENT),
             views,
             arguments,
             constants,
+            tiling.team if tiling.team > 1 else None,
         )
         return self._bind(job, regions)
 
@@ -158,7 +176,14 @@ class GpuDevice(Device):
             lines = [f"#define {macro} {value}" for macro, value in macros.items()]
             lines += [file.read_text("ascii") for file in (self.prelude, FOLDER / "common.h")]
             with compiling(f"{self.backend}: {name}"):
-                self._programs[key] = self.compile("\n".join([*lines, source.text])), source.parameters
+                program = self.compile(
+                    "\n".join([*lines, source.text]), job.group_size or self.limits.group_size
+                )
+            if job.group_size not in (None, program.group_size):
+                raise RuntimeError(
+                    f"{name} needs work-groups of {job.group_size}, and may have {program.group_size}"
+                )
+            self._programs[key] = program, source.parameters
         return self._programs[key]
 
 

@@ -31,12 +31,13 @@ def formula_source(formula: Formula) -> Source:
     return _source("formula", printer, parameters, formula, 0)
 
 
-def contraction_source(finish: Formula, sums: Kind, own_buffers: int) -> Source:
+def contraction_source(name: str, finish: Formula, sums: Kind, own_buffers: int) -> Source:
     printer = Printer()
     with tracing(printer) as parameters:
-        index = tuple(Value(Kind.INT, name) for name in ("group", "n", "y", "x", "column"))
+        index = tuple(Value(Kind.INT, axis) for axis in ("group", "n", "y", "x", "column"))
         body_of(finish, parameters, lambda root: root, fused=True)(index, Total(Value(sums, "total")))
-    return _source("contraction", printer, parameters, finish, own_buffers)
+    source = _source(name, printer, parameters, finish, own_buffers)
+    return source._replace(text=(FOLDER / "contraction.h").read_text("ascii") + source.text)
 
 
 def _source(

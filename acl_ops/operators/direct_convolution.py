@@ -45,7 +45,6 @@ class DirectConvolutionLayer(Convolution):
         arguments = src, weights, (biases or dst).with_rank(1), dst, biases is not None, filters // groups
         fused, rounds = _fused(self.info), 3 * math.prod(weights.shape[1:])
         plan.launch(planar, shape, *arguments, self.window(src, weights), fused, rounds=rounds)
-        plan.variants.add("direct along rows")
         _activate_in_place(plan, dst, self.info)
 
 
@@ -153,7 +152,6 @@ class Depthwise(Convolution, abstract=True):
             plan.launch(
                 sliding, shape, *operands, window, rounds=rounds, size=window.width, stride=window.stride_x
             )
-            plan.variants.add(f"depthwise {window.width}x{window.width}, stride {window.stride_x}")
         else:
             spread = multiplier if multiplier > 1 or plan.device.backend != "cpu" else None
             plan.launch(
@@ -190,7 +188,7 @@ def depthwise(
     dst[n, y, x, o] = _finished(total, packed, o, finish)
 
 
-@specialised(vectors=1)
+@specialised(1, [{"size": size, "stride": stride} for size, _ in SLIDING_KERNELS for stride in (1, 2)])
 def sliding(
     at: Index,
     src: Array,

@@ -23,7 +23,8 @@ class InPlaceConvolution(Convolution, abstract=True):
     indirect: ClassVar[bool] = False
 
     def cost(self, device: Device, src: View, weights: View, dst: View) -> float:
-        return self.tile_cost(device, src, weights, dst)
+        forgoes_local_memory = self.indirect and device.limits.units_with_local_memory
+        return self.tile_cost(device, src, weights, dst) * (3 if forgoes_local_memory else 1)
 
     def convolve(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
         self.contract_image(plan, src, weights, biases, dst, self.indirect)

@@ -1,4 +1,4 @@
-"""Winograd's convolution: transforms of tiles and filters, with one matrix product for each place in a tile."""
+"""Winograd's convolution: transformed tiles and filters, with a matrix product for each place in a tile."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acl_ops.activation import IDENTITY, Clamp, activate
-from acl_ops.contraction import Product
+from acl_ops.contraction import Product, store
 from acl_ops.device import Device
 from acl_ops.formula import Array, Index, Value, Variable, loop, specialised, unravel, when, within
 from acl_ops.kernels import Window
@@ -55,7 +55,7 @@ def transforms(tile: int, kernel: int) -> Transforms:
 
 
 class WinogradConvolutionLayer(Convolution):
-    """Convolution with fewer products and larger errors, at stride 1: 3x3, 5x5, or one row or column of 3, 5 or 7."""
+    """Convolution with fewer products and larger errors: 3x3, 5x5, or a line of 3, 5 or 7, at stride 1."""
 
     dtypes = FLOATS
     supports_groups = supports_dilation = False
@@ -80,11 +80,20 @@ class WinogradConvolutionLayer(Convolution):
             copy(plan, src, image)
         is_column = window.height > window.width
         corner = (window.left, window.top) if is_column else (window.top, window.left)
-        operands = _upright(weights, result, image)
-        costs = _costs(plan.device, *operands[:2])
+        filters, outputs, inputs = _upright(weights, result, image)
+        costs = _costs(plan.device, filters, outputs)
         tile = min(costs, key=costs.__getitem__)
         plan.method = "WinogradConvolutionLayer {}x{}".format(*(tile[::-1] if is_column else tile))
-        _compose(plan, *operands, biases, tile, corner, activation if result is dst else IDENTITY.resolved())
+        _compose(
+            plan,
+            filters,
+            outputs,
+            inputs,
+            biases,
+            tile,
+            corner,
+            activation if result is dst else IDENTITY.resolved(),
+        )
         if result is not dst:
             order = (0, 1, 2, 3) if dst.layout == DataLayout.NHWC else (0, 3, 1, 2)
             plan.map(activate, result.permuted(*order), dst.permuted(*order), activation)
@@ -144,10 +153,6 @@ def _compose(
         plan.launch(transform_outputs, (count, filters), out, addends, dst, first, grid, clamp, **static)
 
 
-def store(at: Index, sums: Array, dst: Array) -> None:
-    dst[at] = sums[at]
-
-
 def transform_weights(at: Index, weights: Array, factors: Array, matrices: Array) -> None:
     place, o, channel = at
     total = Variable(0.0)
@@ -165,7 +170,7 @@ def _applied(matrix: np.ndarray, values: Sequence[Value]) -> list[Value]:
     return [sum(terms, first) for first, *terms in rows]
 
 
-@specialised(vectors=1)
+@specialised(1, [{"tile": tile, "kernel": kernel} for kernel, tiles in TILES.items() for tile in tiles])
 def transform_inputs(
     at: Index,
     src: Array,

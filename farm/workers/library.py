@@ -1,5 +1,6 @@
 """`acl_ops` as a target of the farm."""
 
+import copy
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -21,6 +22,7 @@ from property_tests.target import StrayWriteError
 POISON = 0xFF  # bytes of it are NaN in every float type
 GUARD = 256  # bytes on each side of a workspace
 INTACT_GUARD = bytes([POISON]) * GUARD
+SMALL_CASE = 2**17  # elements
 SHARED_ARENA = 2**18  # blocks share a device buffer up to this size, so that one transfer moves them all
 
 DTYPES = {dtype.value: dtype for dtype in DataType}
@@ -33,12 +35,31 @@ def find_devices(backend: str) -> list[dict[str, str]]:
 
 
 class LibraryTarget:
+    """A quarter of the small cases meet low limits, and so take the paths that are tuned for large inputs."""
+
     def __init__(self, backend: str, name: str) -> None:
         self.backend = self.support_column = backend
         self.device = acl_ops.open_device(backend, name)
+        self._cramped, limits = copy.copy(self.device), self.device.limits
+        self._cramped.limits = replace(
+            limits,
+            terms_per_launch=64,
+            cache_bytes=1,
+            work_for_threads=limits.work_for_threads // 16,
+            units_with_local_memory=min(1, limits.units_with_local_memory),
+        )
+        self._last: tuple[Case, Plan] | None = None
 
     def identity(self) -> dict[str, str]:
-        return dict(self.device.identity)
+        return self.device.identity | {"variants": "; ".join(self.device.all_variants)}
+
+    def _device_for(self, case: Case) -> Device:
+        is_cramped = case.seed % 4 == 3 and sum(tensor.size for tensor in case.tensors.values()) <= SMALL_CASE
+        return self._cramped if is_cramped else self.device
+
+    def variants(self, case: Case) -> set[str]:
+        plan = self._plan_of(case)
+        return {name for kernel in (*plan.prepare, *plan.run) for name in plan.device.variants(kernel)}
 
     def precision(self, case: Case) -> Precision:
         builtins, method = RELAXED if self.device.relaxed_math else OPENCL, self.method(case)
@@ -48,11 +69,11 @@ class LibraryTarget:
         return Precision(builtins, half_accumulator=in_half, fft="FFT" in method)
 
     def method(self, case: Case) -> str:
-        return self._plan(case, _infos(case)).method
+        return self._plan_of(case).method
 
     def validate(self, case: Case) -> Status:
         try:
-            self._plan(case, _infos(case))
+            self._plan_of(case)
         except ConfigurationError as error:
             return error.status
         return Status.ok()
@@ -66,7 +87,7 @@ class LibraryTarget:
         for entry in plan.workspace:
             memory.add_workspace(entry)
         regions = memory.allocate()
-        prepare, run = Stage(self.device, plan.prepare), Stage(self.device, plan.run)
+        prepare, run = Stage(plan.device, plan.prepare), Stage(plan.device, plan.run)
         stages = [prepare, run]
 
         def run_case() -> None:
@@ -79,10 +100,16 @@ class LibraryTarget:
 
         return run_case
 
+    def _plan_of(self, case: Case) -> Plan:
+        """The farm asks several questions about each case."""
+        if self._last is None or self._last[0] != case:
+            self._last = case, self._plan(case, _infos(case))
+        return self._last[1]
+
     def _plan(self, case: Case, infos: Mapping[str, TensorInfo]) -> Plan:
         if case.op not in acl_ops.OPERATORS:
             unsupported(f"acl_ops has no {case.op}")
-        plan, _ = acl_ops.OPERATORS[case.op].from_params(case.params).plan(self.device, infos)
+        plan, _ = acl_ops.OPERATORS[case.op].from_params(case.params).plan(self._device_for(case), infos)
         if any(entry.size + 2 * GUARD > self.device.limits.buffer_bytes for entry in plan.workspace):
             unsupported("a workspace and its guards do not fit the device's buffers")
         return plan
@@ -160,8 +187,8 @@ class GuardedMemory:
         return self._regions | {slot: Region(a.region.buffer, at) for slot, (a, at) in self._places.items()}
 
     def push(self) -> None:
-        for array, copy in self._copies:
-            copy[...] = array
+        for array, image in self._copies:
+            image[...] = array
         if not self._device.shares_host_memory:
             for arena in self._arenas:
                 self._device.upload(arena.region, arena.host)
@@ -172,10 +199,12 @@ class GuardedMemory:
             for arena in self._arenas:
                 self._device.download(arena.region, arena.host)
         # Views may overlap, so one that the device left alone must not undo the changes to another.
-        changed = [(a, copy) for a, copy in self._copies if a.base is None or a.tobytes() != copy.tobytes()]
-        for array, copy in changed:
+        changed = [
+            (a, image) for a, image in self._copies if a.base is None or a.tobytes() != image.tobytes()
+        ]
+        for array, image in changed:
             if array.flags.writeable:
-                array[...] = copy
+                array[...] = image
         for slot, lifetime, size, *_ in self._workspace:
             arena, start = self._places[slot]
             for side, at in (("before", start - GUARD), ("after", start + size)):
