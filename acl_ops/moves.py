@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from acl_ops.formula import Array, Index, Value, within
 from acl_ops.plan import Plan
 from acl_ops.tensor_info import QUANTIZED, Shape
-from acl_ops.view import View
+from acl_ops.view import View, merge_axes
 
 
 class Bound(NamedTuple):
@@ -19,6 +19,30 @@ class Bound(NamedTuple):
 def copy(plan: Plan, src: View, dst: View) -> None:
     """Broadcasts. Bits move unchanged, unless real numbers must be converted to another type or scale."""
     plan.map(_copy, *_operands(src, dst))
+
+
+def reshape(plan: Plan, src: View, dst: View) -> None:
+    """As `copy` for views of one size, whose elements pair up in order."""
+    if (flat := _flat(src)) is not None:
+        copy(plan, flat.split(0, *dst.shape), dst)
+    elif (flat := _flat(dst)) is not None:
+        copy(plan, src, flat.split(0, *src.shape))
+    else:
+        copy(plan, src, dense := plan.scratch_like("dense", src.shape, src))
+        reshape(plan, dense, dst)
+
+
+def _flat(view: View) -> View | None:
+    shape, strides = merge_axes(view.shape, view.strides)
+    return view.restrided(shape, strides) if len(shape) == 1 else None
+
+
+def fill(plan: Plan, dst: View, bits: int) -> None:
+    plan.map(_fill, dst.as_bits(), bits)
+
+
+def _fill(at: Index, dst: Array, bits: Value) -> None:
+    dst[at] = bits
 
 
 def copy_within(plan: Plan, src: View, dst: View, bounds: tuple[Bound, ...]) -> None:

@@ -12,7 +12,7 @@ from acl_ops.formula import Formula
 from acl_ops.kernels import Constant, Kernel
 from acl_ops.memory import Lifetime, MemoryInfo
 from acl_ops.rules import unsupported
-from acl_ops.tensor_info import MAX_RANK, DataType, Shape, dense_strides, with_rank
+from acl_ops.tensor_info import MAX_RANK, DataType, Shape, dense_strides, round_up, with_rank
 from acl_ops.view import View, merge_axes
 
 SHORT_ROW = 8
@@ -89,11 +89,10 @@ class Plan:
         self.launch(function, shape, *merged, **constants)
 
     def merged(self, shape: Shape, *strides: Shape) -> list[Shape]:
-        """The same walk with a last axis as long as can be, at the one rank that is compiled."""
+        """The same walk with a last axis as long as can be, at one of the few ranks that are compiled."""
         walks = merge_axes(shape, *strides)
         if walks[0][-1] < SHORT_ROW and self.device.backend == "cpu":
             longest = walks[0].index(max(walks[0]))
             walks = [(*axes[:longest], *axes[longest + 1 :], axes[longest]) for axes in walks]
-        if len(walks[0]) > MAX_RANK:
-            unsupported(f"the tensors' axes do not merge into {MAX_RANK}")
-        return [with_rank(walks[0], MAX_RANK), *[with_rank(steps, MAX_RANK, 0) for steps in walks[1:]]]
+        rank = round_up(len(walks[0]), MAX_RANK)
+        return [with_rank(walks[0], rank), *[with_rank(steps, rank, 0) for steps in walks[1:]]]

@@ -55,9 +55,17 @@ class View(NamedTuple):
             (*self.strides[:axis], *reversed(strides), *self.strides[axis + 1 :]),
         )
 
-    def sliced(self, axis: int, start: int, count: int) -> "View":
-        shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
-        return self.restrided(shape, self.strides, start * self.strides[axis])
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, step * strides[axis]
+        return self.restrided(tuple(shape), tuple(strides), start * self.strides[axis])
+
+    def flipped(self, axis: int) -> "View":
+        return self.sliced(axis, self.shape[axis] - 1, self.shape[axis], -1)
+
+    def at(self, axis: int, position: int) -> "View":
+        """Without this axis."""
+        return self.sliced(axis, position, 1).permuted(*range(axis), *range(axis + 1, len(self.shape)))
 
     def broadcast(self, shape: Shape) -> "View":
         own = zip(with_rank(self.shape, len(shape)), with_rank(self.strides, len(shape), 0), strict=True)
