@@ -65,8 +65,10 @@ class LibraryTarget:
         builtins, method = RELAXED if self.device.relaxed_math else OPENCL, self.method(case)
         if tile := re.fullmatch(r"Winograd\w+ (\d)x(\d)", method):
             return Precision(builtins, winograd=True, winograd_tile=(int(tile[1]), int(tile[2])))
+        if "FFT" in method:
+            return Precision(builtins, fft=True)
         in_half = self.device.has_half_arithmetic and case.params.get("fast_math", False)
-        return Precision(builtins, half_accumulator=in_half, fft="FFT" in method)
+        return Precision(builtins, half_accumulator=in_half)
 
     def method(self, case: Case) -> str:
         return self._plan_of(case).method

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from property_tests import transforms, winograd
+from property_tests import fourier, winograd
 from property_tests.activations import activation_knobs, activation_params
 from property_tests.case import Case, Shape, TensorSpec
 from property_tests.estimate import FORMATS, Arithmetic, Estimate
@@ -347,9 +347,9 @@ def _method_error(
     if precision.winograd and precision.winograd_tile:
         plane = _output_length(case, 0), _output_length(case, 1)
         return winograd.error_of_known_tiles(arithmetic, src, weights, (pad[0], pad[2]), plane)
-    if precision.winograd and not precision.fft:
-        return winograd.error_of_any_tiles(arithmetic, src, weights)
-    return transforms.method_error(arithmetic, src, weights, pad)
+    if precision.fft:
+        return fourier.convolution_error(arithmetic, src, weights, pad)
+    return winograd.error_of_any_tiles(arithmetic, src, weights) if precision.winograd else 0.0
 
 
 def _is_dense(case: Case) -> bool:
