@@ -53,8 +53,8 @@ class PadStrideInfo:
         keep_integers(self, "stride", "pad")
 
     def check(self) -> None:
-        _require_at_least("stride", self.stride, 2, 1)
-        _require_at_least("pad", self.pad, 4, 0)
+        require_at_least("stride", self.stride, 2, 1)
+        require_at_least("pad", self.pad, 4, 0)
         if self.rounding not in ("floor", "ceil"):
             invalid(f"rounding: {self.rounding!r} is neither floor nor ceil")
 
@@ -81,12 +81,12 @@ class Conv2dInfo:
 
     def check(self) -> None:
         self.pad_stride.check()
-        _require_at_least("dilation", self.dilation, 2, 1)
-        _require_at_least("groups", (self.groups,), 1, 1)
+        require_at_least("dilation", self.dilation, 2, 1)
+        require_at_least("groups", (self.groups,), 1, 1)
         self.activation.check()
 
 
-def _require_at_least(name: str, values: Shape, count: int, least: int) -> None:
+def require_at_least(name: str, values: Shape, count: int, least: int) -> None:
     if len(values) != count or min(values) < least:
         invalid(f"{name}: needs {count} of {least} or more, got {list(values)}")
 
@@ -112,7 +112,7 @@ class Convolution(Definition, abstract=True):
     def infer(self, src: TensorInfo, weights: TensorInfo, biases: TensorInfo | None) -> TensorInfo:
         info = self.info
         info.check()
-        _require_layout("weights", weights, src.layout)
+        require_layout("weights", weights, src.layout)
         batch, *image, channels = channels_last_shape("src", src)
         filters, *kernel, depth = channels_last_shape("weights", weights)
         require_weighted_dtypes(src, weights, biases, filters)
@@ -129,7 +129,7 @@ class Convolution(Definition, abstract=True):
         return replace(src.like(shape), dtype=product_dtype(src.dtype))
 
     def check_output(self, name: str, given: TensorInfo, expected: TensorInfo) -> None:
-        _require_layout(name, given, expected.layout)
+        require_layout(name, given, expected.layout)
         super().check_output(name, given, expected)
 
     def compose(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
@@ -202,6 +202,6 @@ def channels_last_shape(name: str, tensor: TensorInfo) -> Shape:
     return (n, a, b, c) if tensor.layout == DataLayout.NHWC else (n, b, c, a)
 
 
-def _require_layout(name: str, tensor: TensorInfo, layout: DataLayout) -> None:
+def require_layout(name: str, tensor: TensorInfo, layout: DataLayout) -> None:
     if tensor.layout != layout:
         invalid(f"{name}: layout is {tensor.layout}, expected {layout}")
