@@ -29,9 +29,9 @@ def radices(length: int) -> list[int]:
 
 
 def transform(plan: Plan, data: View, spare: View, axes: Sequence[int], inverse: bool = False) -> View:
-    """Unscaled. Both views are dense, with the real and imaginary parts along axis 0, and both are overwritten.
+    """Unscaled. Overwrites both views, and gives the one that holds the result.
 
-    Gives the one that holds the result.
+    They are dense, with the real and imaginary parts along axis 0.
     """
     for axis in axes:
         outer, length, inner = (

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms. A complex tensor has a last axis of 2, which `axis` and `axes` do not count."""
+"""Discrete Fourier transforms. A complex tensor has a last axis of 2, which parameters do not count."""
 
 import math
 from abc import abstractmethod
