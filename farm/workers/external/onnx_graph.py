@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from farm.workers.external.framework import CONVOLUTIONS, DEPTHWISE, groups_of, window_pads
+from farm.workers.external.framework import CONVOLUTIONS, DEPTHWISE, groups_of, input_shapes, window_pads
 from property_tests.case import STORAGE, Case, TensorSpec
 from property_tests.fills import Role
 from property_tests.operators import SPECS
@@ -107,11 +107,19 @@ def _present(case: Case, name: str) -> list[str]:
     return [name] if name in case.tensors else []
 
 
+def _channels_first(g: Graph, case: Case, name: str) -> str:
+    """Holds for a wrong rank too, so that it is the convolution that must refuse it."""
+    axes = list(range(len(input_shapes(case)[name])))
+    if case.tensors["src"].layout == "NHWC":
+        axes.insert(1, axes.pop())
+    if name == "weights" and case.op == DEPTHWISE:  # its filters lie along the channels
+        axes[:2] = axes[1::-1]
+    return name if axes == sorted(axes) else g("Transpose", name, perm=axes)
+
+
 def _convolution(g: Graph, case: Case) -> str:
     params, nhwc = case.params, case.tensors["src"].layout == "NHWC"
-    src, weights = (g("Transpose", name, perm=[0, 3, 1, 2]) if nhwc else name for name in ("src", "weights"))
-    if case.op == DEPTHWISE:  # its filters lie along the channels
-        weights = g("Transpose", weights, perm=[1, 0, 2, 3])
+    src, weights = (_channels_first(g, case, name) for name in ("src", "weights"))
     top, bottom, left, right = window_pads(case)
     window = {
         "strides": params["stride"],
