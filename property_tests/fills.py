@@ -34,16 +34,21 @@ class Role(Enum):
     DATA = "data"  # may change between runs
     STATE = "state"  # data that the operator also writes
     WEIGHTS = "weights"  # may be captured at the first run
+    FACTOR = "factor"  # changes like data, scaled like weights
     BIAS = "bias"  # captured like weights, scaled like data
 
 
-def fill(case: Case, name: str, role: Role, terms: int, later: bool = False) -> np.ndarray:
+def fill(case: Case, name: str, role: Role, terms: int, step: int = 0) -> np.ndarray:
     """The contents of input `name`, for an operator that sums `terms` products.
 
-    `later` gives new data for a later run: negated, so that an output which a ReLU zeroed now counts.
+    Every other step negates the data of the step before, so that an output which a ReLU zeroed now counts.
+    A factor is drawn anew instead, or the signs would cancel.
     """
     tensor = case.tensors[name]
-    stream = hashlib.shake_128(f"{case.seed}/{name}".encode()).digest(4 * tensor.size)
+    draw, later = divmod(step, 2)
+    if role is Role.FACTOR:
+        draw, later, role = step, 0, Role.WEIGHTS
+    stream = hashlib.shake_128(f"{case.seed}/{name}{draw or ''}".encode()).digest(4 * tensor.size)
     words = np.frombuffer(stream, "<i4")
     if tensor.dtype not in (*FORMATS, "BF16"):
         values = _integers(~words if later else words, tensor, case.fill, role)

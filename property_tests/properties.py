@@ -13,7 +13,7 @@ from property_tests.guards import Guarded
 from property_tests.outcome import UNSTEADY, WRONG_VALUES, Fault, Kind, Outcome, Verdict
 from property_tests.precision import Precision
 from property_tests.target import StrayWriteError, Target
-from property_tests.trial import Arrays, Expected, Trial
+from property_tests.trial import Arrays, Expectations, Expected, Trial
 
 REPEATS = 2  # of a wrong run, to tell a steady fault from one that comes and goes
 
@@ -162,30 +162,37 @@ class Rig:
 
 
 def _check_runs(target: Target, trial: Trial, precision: Precision) -> tuple[float, float] | None:
-    expected, (first_inputs, next_inputs) = trial.expected(precision), trial.steps
+    expected, inputs = trial.expected(precision), trial.steps[0]
     rig = Rig(trial).configure(target)
-    first = rig.run(first_inputs)
+    results = [first := rig.run(inputs)]
     if rig.first_wrong(first, expected[0]):
-        raise Violation(_diagnose(target, trial, first_inputs, first, expected[0]))
-    first_state = {name: first_inputs[name] for name in first if name in first_inputs}
-    _same(trial, first, rig.run(first_state), expected[0])
-    later = rig.run(next_inputs)
-    if name := rig.first_wrong(later, expected[1]):
-        state = {name: first[name] for name in first if name in first_inputs}
-        inputs = first_inputs | state | next_inputs
-        afresh = Rig(trial).configure(target).run(inputs)
-        if rig.first_wrong(afresh, expected[1]):
-            raise Violation(_diagnose(target, trial, inputs, afresh, expected[1]))
-        for _ in range(REPEATS):
-            again = Rig(trial).configure(target)
-            _same(trial, first, again.run(first_inputs), expected[0])
-            _same(trial, later, again.run(next_inputs), expected[1])
-        wrong = rig.wrong(name, later[name], expected[1][name])
-        what = "a later run, with new inputs, is wrong where a first run is right"
-        raise Violation(
-            _fault(Kind.WRONG_RESULT, "stale results", what, trial, name, wrong, later, expected[1])
-        )
+        raise Violation(_diagnose(target, trial, inputs, first, expected[0]))
+    state = [name for name in first if name in inputs]
+    _same(trial, first, rig.run({name: inputs[name] for name in state}), expected[0])
+    for changed, bounds in zip(trial.steps[1:], expected[1:], strict=True):
+        inputs = inputs | {name: results[-1][name] for name in state} | changed
+        results.append(rig.run(changed))
+        if rig.first_wrong(results[-1], bounds):
+            raise Violation(_diagnose_later(target, trial, inputs, results, expected))
     return expected[0]["dst"].errors(first["dst"])
+
+
+def _diagnose_later(
+    target: Target, trial: Trial, inputs: Arrays, results: list[Arrays], expected: Expectations
+) -> Fault:
+    """The last of `results` is wrong. It started from `inputs`, the state included."""
+    later, bounds = results[-1], expected[len(results) - 1]
+    rig = Rig(trial).configure(target)
+    if rig.first_wrong(afresh := rig.run(inputs), bounds):
+        return _diagnose(target, trial, inputs, afresh, bounds)
+    for _ in range(REPEATS):
+        again = Rig(trial).configure(target)
+        for step, outputs in enumerate(results):
+            _same(trial, outputs, again.run(trial.steps[step]), expected[step])
+    name = rig.first_wrong(later, bounds) or "dst"
+    wrong = rig.wrong(name, later[name], bounds[name])
+    what = "a later run, with new inputs, is wrong where a first run is right"
+    return _fault(Kind.WRONG_RESULT, "stale results", what, trial, name, wrong, later, bounds)
 
 
 def _same(trial: Trial, one: Arrays, other: Arrays, expected: dict[str, Expected]) -> None:

@@ -48,6 +48,7 @@ class Spec(ABC):
     dtypes: ClassVar[Mapping[str, float]] = {"F32": 0.65, "F16": 0.35}
     backends: ClassVar[tuple[str, ...]] = ("cpu", "cl", "gles")  # on which `acl_ops` promises it
     keeps_quantization: ClassVar[bool] = False  # whether generated tensors all get one scale and offset
+    steps: ClassVar[int] = 2  # runs with new data, through which any state carries over
     own_knobs: ClassVar[Mapping[str, Knob]]
     hints: ClassVar[Mapping[str, Knob]] = {}  # drawn for `aim` alone
     own_breaks: ClassVar[Mapping[str, Break]] = {}

@@ -43,7 +43,7 @@ Expectations = list[dict[str, Expected]]  # for each step, by output
 class Trial:
     case: Case
     flaw: str | None
-    steps: list[Arrays]  # the inputs of the first run, then those that change for the next
+    steps: list[Arrays]  # the inputs of the first run, then those that change for each later one
     _expected: dict[Precision, Expectations] = field(default_factory=dict)
 
     @staticmethod
@@ -53,12 +53,12 @@ class Trial:
             return Trial(case, flaw, [])
         roles = {name: role for name, role in spec.inputs.items() if name in case.tensors}
 
-        def filled(name: str, later: bool) -> np.ndarray:
-            return spec.data(case, name, fill(case, name, roles[name], spec.terms(case), later))
+        def filled(name: str, step: int) -> np.ndarray:
+            return spec.data(case, name, fill(case, name, roles[name], spec.terms(case), step))
 
-        first = {name: filled(name, False) for name in roles}
-        second = {name: filled(name, True) for name, role in roles.items() if role is Role.DATA}
-        return Trial(case, None, [first, second])
+        changing = [name for name, role in roles.items() if role in (Role.DATA, Role.FACTOR)]
+        steps = [{name: filled(name, n) for name in (changing if n else roles)} for n in range(spec.steps)]
+        return Trial(case, None, steps)
 
     @property
     def spec(self) -> Spec:

@@ -23,20 +23,33 @@ WEIGHTS_KNOB = {"weights_type": Knob({"same": 6, "per_channel": 3, "other_sign":
 
 
 class Weighted(Spec, abstract=True):
-    """Put `WEIGHTS_KNOB` among the knobs, and assemble all tensors in the type of `src`."""
+    """Put `WEIGHTS_KNOB` among the knobs, and assemble all tensors in the type of `src`.
+
+    The inputs may have other names, in the same order.
+    """
 
     inputs: ClassVar = {"src": Role.DATA, "weights": Role.WEIGHTS, "biases": Role.BIAS}
     optional = ("biases",)
     dtypes: ClassVar = WEIGHTED_DTYPES
 
+    @property
+    def _weights(self) -> str:
+        return list(self.inputs)[1]
+
+    @property
+    def _scaled(self) -> list[str]:
+        return [*list(self.inputs)[:2], "dst"]
+
     def filters(self, case: Case) -> int:
         raise NotImplementedError
 
     def types(self, case: Case, name: str) -> tuple[str, ...]:
-        dtype = self.lead(case).dtype
-        if dtype in ASYMMETRIC:
-            return {"weights": (dtype, *ASYMMETRIC, PER_CHANNEL), "biases": ("S32",)}.get(name, (dtype,))
-        return ("F32",) if dtype == "BF16" and name in ("biases", "dst") else (dtype,)
+        dtype, is_bias = self.lead(case).dtype, self.inputs.get(name) is Role.BIAS
+        if dtype in ASYMMETRIC and name == self._weights:
+            return (dtype, *ASYMMETRIC, PER_CHANNEL)
+        if dtype in ASYMMETRIC and is_bias:
+            return ("S32",)
+        return ("F32",) if dtype == "BF16" and (is_bias or name == "dst") else (dtype,)
 
     def retyped(self, case: Case, settings: Settings) -> Case:
         case, dtype = super().retyped(case, settings), self.lead(case).dtype
@@ -44,14 +57,12 @@ class Weighted(Spec, abstract=True):
             return case
         other = ASYMMETRIC[dtype == ASYMMETRIC[0]]
         return case.with_tensor(
-            "weights", dtype=PER_CHANNEL if settings["weights_type"] == "per_channel" else other
+            self._weights, dtype=PER_CHANNEL if settings["weights_type"] == "per_channel" else other
         )
 
     def quantize(self, case: Case, style: int) -> Case:
         """The scale of `src` is such that results spread over the range of `dst`."""
-        src, weights, dst = (
-            styled(case.tensors[name], style, n) for n, name in enumerate(("src", "weights", "dst"))
-        )
+        src, weights, dst = (styled(case.tensors[name], style, n) for n, name in enumerate(self._scaled))
         (src_mean, src_square), (mean, square) = moments(src, case.fill), moments(weights, case.fill)
         usual_sum = math.sqrt(
             self.terms(case) * src_square * square + (self.terms(case) * src_mean * mean) ** 2
@@ -64,16 +75,16 @@ class Weighted(Spec, abstract=True):
             weights = replace(
                 weights, scale=tuple(scales[n % len(scales)] for n in range(self.filters(case)))
             )
-        return replace(case, tensors=case.tensors | {"src": src, "weights": weights, "dst": dst})
+        return replace(case, tensors=case.tensors | dict(zip(self._scaled, (src, weights, dst), strict=True)))
 
     def settings_of(self, case: Case) -> Settings:
-        dtype, weights = self.lead(case).dtype, case.tensors["weights"].dtype
+        dtype, weights = self.lead(case).dtype, case.tensors[self._weights].dtype
         kind = "per_channel" if weights == PER_CHANNEL else "other_sign" if weights != dtype else "same"
         return super().settings_of(case) | {"weights_type": kind if dtype in ASYMMETRIC else "same"}
 
     def flaws(self, case: Case) -> Iterator[str]:
         yield from super().flaws(case)
-        if len(case.tensors["weights"].scale) not in (1, self.filters(case)):
+        if len(case.tensors[self._weights].scale) not in (1, self.filters(case)):
             yield "quantization"
 
     def weighted_sums(
@@ -87,7 +98,7 @@ class Weighted(Spec, abstract=True):
         method_error: Callable[[np.ndarray, np.ndarray], np.ndarray | float] = lambda src, weights: 0.0,
     ) -> Estimate:
         """`dst` with its activation, from the stored operands. `product` puts the filters last."""
-        specs: list[TensorSpec] = [case.tensors[name] for name in ("src", "weights", "dst")]
+        specs: list[TensorSpec] = [case.tensors[name] for name in self._scaled]
         arithmetic, activation = self.arithmetic(case, precision), case.params.get("activation")
         if not specs[0].is_quantized:
             src, weights = quantization.real(specs[0], src), quantization.real(specs[1], weights)
@@ -99,6 +110,8 @@ class Weighted(Spec, abstract=True):
             )
         sums = product((src.value - specs[0].offset)[None], (weights.value - specs[1].offset)[None])[0]
         sums = (sums + (biases.value if biases else 0)).astype(np.int64).astype(np.int32)  # they wrap around
+        if specs[2].dtype == "S32":
+            return Estimate.exactly(sums)
         low, high = quantization.clamp_limits(specs[2], activation)
         result = _requantized(sums, specs[0], specs[1], specs[2], precision)
         result = replace(
