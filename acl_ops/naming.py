@@ -12,6 +12,7 @@ IRREGULAR = {  # ACL's name for what the rule above calls otherwise
     "CpuWeightsReshape": "CpuWeightsReshapeKernel",
     "GCWeightsReshape": "GCConvolutionLayerReshapeWeights",
 }
+ALIASES = {"ArithmeticDivision": "ElementwiseDivision", "ElementwiseComparison": "Comparison"}
 
 
 def classes(backend: str) -> dict[str, Any]:
@@ -22,4 +23,6 @@ def classes(backend: str) -> dict[str, Any]:
             about = {"__doc__": definition.__doc__, "__module__": f"acl_ops.{backend}"}
             for prefix, level in zip(PREFIXES[backend], (Function, Operator), strict=True):
                 exported[prefix + name] = type(prefix + name, (level,), members | about)
+    for prefix in PREFIXES[backend]:
+        exported |= {prefix + alias: exported[prefix + name] for alias, name in ALIASES.items()}
     return exported | {alias: exported[name] for name, alias in IRREGULAR.items() if name in exported}

@@ -150,6 +150,22 @@ class Arithmetic:
         slope = np.where(x.high > x.low, (high - low) / (x.high - x.low), 0)
         return self._widened(name, Estimate(value, low, high, slope * slope * x.variance), x.value)
 
+    def power(self, x: Estimate, y: Estimate) -> Estimate:
+        """For an exact `y`. A device may work it out as 2^(y·log₂x), so its error grows with that product."""
+        x = self.read(x)
+        value, *ends = (np.power(part, y.value) for part in (x.value, x.low, x.high))
+        logarithm = np.nan_to_num(y.value * np.log(np.abs(x.value)), posinf=0, neginf=0)
+        variance = (
+            x.variance * (y.value * value / x.value) ** 2 + (self.working.epsilon * logarithm * value) ** 2
+        )
+        result = Estimate(value, np.minimum(*ends), np.maximum(*ends), variance)
+        return self._widened("pow", result, np.abs(logarithm) + np.abs(y.value) / 2)
+
+    def sin(self, x: Estimate) -> Estimate:
+        x = self.read(x)
+        value, spread = np.sin(x.value), x.radius  # its slope is at most 1
+        return self._widened("sin", Estimate(value, value - spread, value + spread, x.variance), x.value)
+
     def _widened(self, name: str, y: Estimate, argument: np.ndarray | float) -> Estimate:
         """By the error that the library function of this name may make."""
         accuracy: Accuracy = getattr(self.precision.builtins, name)

@@ -20,9 +20,9 @@ class Builtins:
     erf: Accuracy
     sqrt: Accuracy
     divide: Accuracy
-    rsqrt: Accuracy = Accuracy(2)
+    rsqrt: Accuracy = Accuracy(2)  # the defaults are OpenCL's
     sin: Accuracy = Accuracy(4)
-    pow: Accuracy = Accuracy(16)
+    pow: Accuracy = Accuracy(16)  # for x^y, what counts as |x| is |y·ln x| + |y| / 2
 
 
 # The OpenCL C specification, "Relative error as ULPs", full profile.
@@ -38,6 +38,7 @@ OPENCL = Builtins(
 # The weakest of GLSL ES highp, OpenCL's embedded profile and -cl-fast-relaxed-math. There tanh may be
 # (e^x - e^-x) / (e^x + e^-x), which near 0 passes on the 4 ULP of each exp as an absolute error, and
 # sqrt may be 1 / inversesqrt. GLSL has no erf, so an approximation is held to 16 ULP of 1/2.
+# pow may be exp2(y·log2(x)), with the errors of its parts. sin has a promise only from -π to π.
 RELAXED = Builtins(
     exp=Accuracy(4, ulps_per_unit=2),
     log=Accuracy(4, absolute=2**-21),
@@ -45,6 +46,9 @@ RELAXED = Builtins(
     erf=Accuracy(16, absolute=16 * 2**-24),
     sqrt=Accuracy(5),
     divide=Accuracy(3),
+    rsqrt=Accuracy(4),
+    sin=Accuracy(0, absolute=2**-11),
+    pow=Accuracy(16, ulps_per_unit=8),
 )
 
 

@@ -34,7 +34,7 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     shifted = (x.to(Kind.FLOAT) if x.kind is Kind.DOUBLE else x) * (1 / LN2) + ROUNDER
     whole = shifted - ROUNDER
     r = (
-        (x - whole * LN2).to(Kind.FLOAT)
+        (x - whole.to(Kind.DOUBLE) * LN2).to(Kind.FLOAT)
         if x.kind is Kind.DOUBLE
         else x - whole * LN2_HIGH - whole * (LN2 - LN2_HIGH)
     )

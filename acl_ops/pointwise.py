@@ -1,0 +1,94 @@
+"""What element-wise operators share: broadcasting, and one formula that applies a function of numbers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from typing import Any, ClassVar
+
+from acl_ops.definition import Definition
+from acl_ops.device import Device
+from acl_ops.formula import Array, Index, Value
+from acl_ops.plan import Plan
+from acl_ops.rules import invalid, require_dtype
+from acl_ops.tensor_info import ASYMMETRIC, FLOATS, DataLayout, DataType, Shape, TensorInfo, with_rank
+from acl_ops.view import View
+
+Function = Callable[..., Value]
+
+REALS = (*FLOATS, *ASYMMETRIC, DataType.QSYMM16)
+INTEGERS = (DataType.U8, DataType.S8, DataType.U16, DataType.S16, DataType.S32)  # that a `Value` holds
+ALL_INTEGERS = (*INTEGERS, DataType.U32)
+ANY = tuple(dtype for dtype in DataType if dtype != DataType.QSYMM8_PER_CHANNEL)
+
+
+def apply(plan: Plan, function: Function, *operands_and_dst: Any) -> None:
+    """dst = function(*operands), in which a view stands for its element. Each function is compiled apart."""
+    plan.map(pointwise, *operands_and_dst, of=function)
+
+
+def pointwise(at: Index, *operands_and_dst: Any, of: Function) -> None:
+    *operands, dst = operands_and_dst
+    dst[at] = of(*[operand[at] if isinstance(operand, Array) else operand for operand in operands])
+
+
+def broadcast_shape(**tensors: TensorInfo) -> Shape:
+    shape: Shape = ()
+    for name, tensor in tensors.items():
+        rank = max(len(shape), len(tensor.shape))
+        axes = list(zip(with_rank(shape, rank), with_rank(tensor.shape, rank), strict=True))
+        if any(m != n and 1 not in (m, n) for m, n in axes):
+            invalid(f"{name}: shape {tensor.shape} does not broadcast with {shape}")
+        shape = tuple(map(max, axes))
+    return shape
+
+
+def along(vector: View, axis: int) -> View:
+    """So that it broadcasts along this axis, counted from the end."""
+    vector, ones = vector.with_rank(1), -1 - axis
+    return vector.restrided(vector.shape + (1,) * ones, vector.strides + (0,) * ones)
+
+
+def channel_axis(layout: DataLayout) -> int:
+    return -3 if layout == DataLayout.NCHW else -1
+
+
+def one_of(name: str, word: Any, known: Any) -> None:
+    if word not in tuple(known):
+        invalid(f"{name}: {word!r} is not one of {', '.join(known)}")
+
+
+class Elementwise(Definition, abstract=True):
+    """Its inputs have one type and broadcast. By default dst = function(*inputs)."""
+
+    inputs: ClassVar[tuple[str, ...]] = ("src",)
+    layouts = tuple(DataLayout)
+    function: ClassVar[Function]
+
+    def infer(self, *inputs: TensorInfo) -> TensorInfo:
+        named = dict(zip(self.inputs, inputs, strict=True))
+        require_dtype(inputs[0].dtype, **named)
+        return inputs[0].like(broadcast_shape(**named))
+
+    def compose(self, plan: Plan, *views: View) -> None:
+        apply(plan, type(self).function, *views)
+
+
+class Binary(Elementwise, abstract=True):
+    inputs = ("src0", "src1")
+
+
+class DescribedByDst(Definition, abstract=True):
+    """The parameters `dtype` and `shape` may be left out if `dst` is given, as in ACL."""
+
+    layouts = tuple(DataLayout)
+
+    def plan(self, device: Device, given: Mapping[str, TensorInfo]) -> tuple[Plan, dict[str, TensorInfo]]:
+        own: Any = self
+        names = {field.name for field in fields(own)} & {"dtype", "shape"} if "dst" in given else set()
+        filled = {name: getattr(given["dst"], name) for name in names if getattr(self, name) is None}
+        return Definition.plan(replace(own, **filled), device, given)
+
+
+def output_type(dtype: str | None, allowed: tuple[DataType, ...]) -> DataType:
+    """The first is the default."""
+    one_of("dtype", name := allowed[0] if dtype is None else dtype, allowed)
+    return DataType(name)
