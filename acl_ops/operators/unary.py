@@ -1,10 +1,11 @@
 """Functions of one number."""
 
+import math
 import operator
 from dataclasses import dataclass
 
 from acl_ops.elementary import accurate_sin
-from acl_ops.formula import exp, floor, log, rint, rsqrt, sin
+from acl_ops.formula import exp, floor, log, rint, rsqrt, select, sin
 from acl_ops.plan import Plan
 from acl_ops.pointwise import Elementwise
 from acl_ops.tensor_info import FLOATS, DataType
@@ -33,7 +34,8 @@ class ExpLayer(Unary):
 class LogLayer(Unary):
     """dst = ln(src)"""
 
-    function = log
+    # A device that reads a denormal as 0 may still hand its bits to the built-in.
+    function = staticmethod(lambda x: select(x == 0, -math.inf, log(x)))
 
 
 class NegLayer(Unary):
