@@ -1,9 +1,10 @@
 """The vocabulary of operators' rules. A broken rule raises, and `validate()` turns that into a `Status`."""
 
+from collections.abc import Collection
 from typing import NoReturn
 
 from acl_ops.status import ConfigurationError, Status
-from acl_ops.tensor_info import ASYMMETRIC, DataType, Shape, TensorInfo, significant, with_rank
+from acl_ops.tensor_info import ASYMMETRIC, DataLayout, DataType, Shape, TensorInfo, significant, with_rank
 
 SMALLEST_SCALE = 2.0**-60
 
@@ -19,6 +20,28 @@ def unsupported(why: str) -> NoReturn:
 def require(holds: bool, why: str) -> None:
     if not holds:
         invalid(why)
+
+
+def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        invalid(f"{name}: {value!r} is not one of {', '.join(choices)}")
+
+
+def require_at_least(name: str, values: Shape, count: int, least: int) -> None:
+    if len(values) != count or min(values) < least:
+        invalid(f"{name}: needs {count} of {least} or more, got {list(values)}")
+
+
+def require_axis(name: str, axis: int, rank: int) -> int:
+    """Gives it counted from the front."""
+    if not -rank <= axis < rank:
+        invalid(f"{name}: {axis} is not from {-rank} to {rank - 1}")
+    return axis % rank
+
+
+def require_layout(name: str, tensor: TensorInfo, layout: DataLayout) -> None:
+    if tensor.layout != layout:
+        invalid(f"{name}: layout is {tensor.layout}, expected {layout}")
 
 
 def dimensions(name: str, tensor: TensorInfo, rank: int) -> Shape:
