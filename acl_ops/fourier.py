@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acl_ops.formula import Array, Index, Value
+from acl_ops.formula import Array, Index, Value, specialised
 from acl_ops.plan import SHORT_ROW, Plan
 from acl_ops.rules import unsupported
 from acl_ops.tensor_info import DataType, dense_strides
@@ -44,10 +44,10 @@ def transform(plan: Plan, data: View, spare: View, axes: Sequence[int], inverse:
             src = _reshaped(data, 2, outer, radix, length, inner).permuted(0, 2, 1, 3, 4)
             dst = _reshaped(spare, 2, outer, length, radix, inner).permuted(0, 3, 1, 2, 4)
             if inverse:  # which is the forward transform with the parts exchanged
-                src, dst = src.reversed(0), dst.reversed(0)
+                src, dst = src.flipped(0), dst.flipped(0)
             values = functools.partial(_twiddles, radix, length)
             twiddles = plan.constant("twiddles", (2, radix, 1, length, 1), DataType.F32, values)
-            order = (2, 3, 4) if inner >= SHORT_ROW else sorted((2, 3, 4), key=src.shape.__getitem__)
+            order = (2, 3, 4) if inner >= min(length, SHORT_ROW) else (2, 4, 3)
             views = [view.permuted(0, 1, *order) for view in (src, twiddles.broadcast(src.shape), dst)]
             plan.launch(radix_stage, views[0].shape[2:], *views, radix=radix)
             data, spare, inner = spare, data, inner * radix
@@ -86,6 +86,7 @@ class Complex(NamedTuple):
         return Complex(self.imag, -self.real)
 
 
+@specialised(1, [{"radix": radix} for radix in RADICES])
 def radix_stage(at: Index, src: Array, twiddles: Array, dst: Array, *, radix: int) -> None:
     def read(array: Array, k: int) -> Complex:
         return Complex(array[0, k, *at], array[1, k, *at])

@@ -67,10 +67,6 @@ class View(NamedTuple):
         """Without this axis."""
         return self.sliced(axis, position, 1).permuted(*range(axis), *range(axis + 1, len(self.shape)))
 
-    def reversed(self, axis: int) -> "View":
-        strides = (*self.strides[:axis], -self.strides[axis], *self.strides[axis + 1 :])
-        return self.restrided(self.shape, strides, (self.shape[axis] - 1) * self.strides[axis])
-
     def broadcast(self, shape: Shape) -> "View":
         own = zip(with_rank(self.shape, len(shape)), with_rank(self.strides, len(shape), 0), strict=True)
         return self.restrided(shape, tuple([0 if extent == 1 else stride for extent, stride in own]))

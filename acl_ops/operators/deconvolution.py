@@ -9,7 +9,7 @@ from acl_ops.contraction import contract
 from acl_ops.definition import Definition
 from acl_ops.device import MAX_INDEX, WORK_PER_ELEMENT
 from acl_ops.kernels import Window
-from acl_ops.moves import copy
+from acl_ops.moves import copy, fill
 from acl_ops.operators.convolution import PadStrideInfo, channels_last_shape, require_layout
 from acl_ops.plan import MAX_LAUNCHES, Plan
 from acl_ops.rules import require, require_shape, require_weighted_dtypes, unsupported
@@ -54,12 +54,7 @@ class Spreading(Definition, abstract=True):
 
 def _pixels(image: View, first: Shape, step: Shape, count: Shape) -> View:
     """A lattice within axes 1 and 2."""
-    images, rows, columns, channels = image.strides
-    return image.restrided(
-        (image.shape[0], *count, image.shape[3]),
-        (images, rows * step[0], columns * step[1], channels),
-        first[0] * rows + first[1] * columns,
-    )
+    return image.sliced(1, first[0], count[0], step[0]).sliced(2, first[1], count[1], step[1])
 
 
 class DeconvolutionLayerUpsample(Spreading):
@@ -71,8 +66,7 @@ class DeconvolutionLayerUpsample(Spreading):
         return self.output(src, (1, 1), channels_last_shape("src", src)[3], pad_sign=1)
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:
-        zero = plan.constant("zero", (1,), dst.dtype, lambda: dst.zero_point * (dst.dtype in ASYMMETRIC))
-        copy(plan, zero._replace(quantization=dst.quantization), dst)
+        fill(plan, dst, dst.zero_point if dst.dtype in ASYMMETRIC else 0)
         src = src.channels_last()
         lattice = _pixels(dst.channels_last(), self.pad[::2], self.stride, src.shape[1:3])
         order = (0, 1, 2, 3) if dst.layout == DataLayout.NHWC else (0, 3, 1, 2)
@@ -110,7 +104,7 @@ class Deconvolution(Spreading, abstract=True):
 def _convolve_flipped(
     plan: Plan, src: View, weights: View, biases: View | None, dst: View, top: int, left: int
 ) -> None:
-    matrices = weights.reversed(1).reversed(2).permuted(1, 2, 3, 0).with_rank(5)
+    matrices = weights.flipped(1).flipped(2).permuted(1, 2, 3, 0).with_rank(5)
     contract(plan, src, matrices, biases, dst, Window(weights.shape[1], weights.shape[2], top=top, left=left))
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from acl_ops.definition import Definition
 from acl_ops.formula import Array, Index, Value
 from acl_ops.fourier import transform
-from acl_ops.moves import copy
+from acl_ops.moves import copy, fill
 from acl_ops.plan import Plan
 from acl_ops.rules import dimensions, require
-from acl_ops.tensor_info import MAX_RANK, DataType, Shape, TensorInfo, with_rank
+from acl_ops.tensor_info import MAX_RANK, Shape, TensorInfo, with_rank
 from acl_ops.view import View
 
 
@@ -40,15 +40,15 @@ class Fourier(Definition, abstract=True):
         shape = src.shape if self.real_src else src.shape[:-1]
         data, spare = (plan.scratch("points", (2, *shape)) for _ in range(2))
         if self.real_src:
-            copy(plan, src, data.sliced(0, 0, 1))
-            copy(plan, plan.constant("zero", (1,), DataType.F32, lambda: 0), data.sliced(0, 1, 1))
+            copy(plan, src, data.at(0, 0))
+            fill(plan, data.at(0, 1), 0)
         else:
             copy(plan, _parts_first(src, shape), data)
         axes, inverse = [1 + axis % len(shape) for axis in self.passes()], self.direction == "inverse"
         result = transform(plan, data, spare, axes, inverse)
         factor = 1 / math.prod(data.shape[axis] for axis in axes) if inverse else 1.0
         if self.real_dst:
-            plan.map(scale, result.sliced(0, 0, 1), dst.with_rank(len(data.shape)), factor)
+            plan.map(scale, result.at(0, 0), dst, factor)
         else:
             plan.map(scale, result, _parts_first(dst, shape), factor)
 
