@@ -1,0 +1,26 @@
+"""What operators share that take an image in either layout and give one in the same."""
+
+from acl_ops.definition import Definition
+from acl_ops.rules import require_layout
+from acl_ops.tensor_info import DataLayout, Shape, TensorInfo
+
+
+def channel_axis(layout: DataLayout, rank: int = 4) -> int:
+    return 1 if layout == DataLayout.NCHW else rank - 1
+
+
+def spatial_axes(layout: DataLayout, rank: int = 4) -> Shape:
+    return tuple([axis for axis in range(1, rank) if axis != channel_axis(layout, rank)])
+
+
+def with_extents(shape: Shape, axes: Shape, extents: Shape) -> Shape:
+    changed = dict(zip(axes, extents, strict=True))
+    return tuple([changed.get(axis, extent) for axis, extent in enumerate(shape)])
+
+
+class ImageOperator(Definition, abstract=True):
+    inputs: tuple[str, ...] = ("src",)  # type: ignore[misc]
+
+    def check_output(self, name: str, given: TensorInfo, expected: TensorInfo) -> None:
+        require_layout(name, given, expected.layout)
+        super().check_output(name, given, expected)
