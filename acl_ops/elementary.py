@@ -3,7 +3,7 @@
 import functools
 import math
 
-from acl_ops.formula import Array, Index, Kind, Value, floor, polynomial, power, select
+from acl_ops.formula import Array, Index, Kind, Value, floor, is_nan, polynomial, power, select
 from acl_ops.integers import wide_product
 from acl_ops.plan import Plan
 from acl_ops.tensor_info import DataType
@@ -17,13 +17,12 @@ PI_BITS = 320
 def signed_power(x: Value, y: Value) -> Value:
     """As C's pow. The built-in is undefined unless x > 0."""
     size = abs(x)
-    at_the_ends = select(y != y, y, select((size > 1) ^ (y < 0), math.inf, 0.0))
-    result = select((size == 0) | (size == math.inf), at_the_ends, power(size, y))
+    at_the_ends = select(size == 1, 1.0, select((size > 1) ^ (y < 0), math.inf, 0.0))
+    result = select((size == 0) | (size == 1) | (size == math.inf), at_the_ends, power(size, y))
     is_whole = floor(y) == y
-    is_odd = is_whole & (floor(0.5 * y) != 0.5 * y)
-    result = select(is_odd, _times_sign(result, x.reinterpreted()), result)
-    result = select((y == 0) | (size == 1) & ~is_odd & (is_whole | (x > 0)), 1.0, result)
-    return select((x < 0) & (size < math.inf) & ~is_whole, math.nan, result)
+    result = select(is_whole & (floor(0.5 * y) != 0.5 * y), _times_sign(result, x.reinterpreted()), result)
+    is_undefined = is_nan(x) | is_nan(y) | (x < 0) & (size < math.inf) & ~is_whole
+    return select((y == 0) | (x == 1), 1.0, select(is_undefined, math.nan, result))
 
 
 def _times_sign(x: Value, bits: Value) -> Value:

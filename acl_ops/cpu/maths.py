@@ -93,7 +93,7 @@ def sin(x: Value) -> Value:
     r = wide - turns * PI_HIGH - turns * PI_LOW
     sine = (r * polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])).to(Kind.FLOAT)
     odd = (turns.to(Kind.FLOAT) + ROUNDER).reinterpreted() << 31
-    result = Variable((sine.reinterpreted() ^ odd).reinterpreted())
+    result = Variable(select(x == 0, x, (sine.reinterpreted() ^ odd).reinterpreted()))
     with when(abs(x) > SIN_REDUCES_UP_TO):
         result.set(apply("libm_sin", Kind.FLOAT, x))
     return result.now()

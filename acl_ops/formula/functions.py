@@ -43,6 +43,11 @@ def clamp(x: Operand, low: Operand, high: Operand) -> Value:
     return minimum(maximum(x, low), high)
 
 
+def is_nan(x: Value) -> Value:
+    """By its bits, since a GLSL compiler may take x != x to be false. No integer is."""
+    return x.reinterpreted() & 0x7FFFFFFF > 0x7F800000 if x.kind is Kind.FLOAT else x != x
+
+
 def within(x: Value, limit: Operand) -> Value:
     return (x >= 0) & (x < limit)
 

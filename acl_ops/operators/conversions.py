@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from acl_ops.formula import Value, clamp, select, to_int
+from acl_ops.formula import Value, clamp, is_nan, select, to_int
 from acl_ops.integers import POLICIES
 from acl_ops.moves import copy
 from acl_ops.plan import Plan
@@ -107,7 +107,7 @@ def _to_float(source: Integer, x: Value) -> Value:
 
 def _truncate(target: Integer, x: Value) -> Value:
     wrapped = select(x < 2.0**32, to_int(select(x < 2.0**31, x, x - 2.0**32)), -1)
-    return select(x != x, 0, target.saturated(wrapped, x >= 2.0**31))
+    return select(is_nan(x), 0, target.saturated(wrapped, x >= 2.0**31))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from acl_ops import integers
 from acl_ops.activation import IDENTITY, ActivationInfo, Clamp, activate, require_float32
 from acl_ops.elementary import signed_power
 from acl_ops.fixed_point import finish_activation
-from acl_ops.formula import Value, maximum, minimum, select
+from acl_ops.formula import Value, is_nan, maximum, minimum, select
 from acl_ops.integers import POLICIES, Overflow, Rounding
 from acl_ops.moves import copy
 from acl_ops.plan import Plan
@@ -88,13 +88,10 @@ def activated(
     """As `apply`. A clamp is fused, and any other activation follows in the kernel that all share."""
     limits, dst = activation.resolved(), operands_and_dst[-1]
     assert isinstance(dst, View)
-    apply(
-        plan,
-        _clamped,
-        limits if isinstance(limits, Clamp) else IDENTITY.resolved(),
-        function,
-        *operands_and_dst,
-    )
+    if isinstance(limits, Clamp) and activation.function != "identity":
+        apply(plan, _clamped, limits, function, *operands_and_dst)
+    else:
+        apply(plan, function, *operands_and_dst)
     finish_activation(plan, dst, activation)
 
 
@@ -132,16 +129,20 @@ class ArithmeticSubtraction(WithPolicy):
     function = operator.sub
 
 
+def _unless_nan(a: Value, b: Value, result: Value) -> Value:
+    return select(is_nan(a), a, select(is_nan(b), b, result))
+
+
 class ElementwiseMax(WithActivation):
     """dst = max(src0, src1)"""
 
-    function = staticmethod(lambda a, b: select(b != b, b, maximum(a, b)))
+    function = staticmethod(lambda a, b: _unless_nan(a, b, maximum(a, b)))
 
 
 class ElementwiseMin(WithActivation):
     """dst = min(src0, src1)"""
 
-    function = staticmethod(lambda a, b: select(b != b, b, minimum(a, b)))
+    function = staticmethod(lambda a, b: _unless_nan(a, b, minimum(a, b)))
 
 
 class ElementwiseSquaredDiff(WithActivation):

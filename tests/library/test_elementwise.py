@@ -23,7 +23,13 @@ KNOWN = [
     ("PixelWiseMultiplication", {"scale": 0.5}, "i2", [[-3, 3, 5], [1]], [-1, 1, 2]),
     ("PixelWiseMultiplication", {"scale": 0.5, "rounding": "to_nearest_up"}, "i2", [[-3, 5], [1]], [-1, 3]),
     ("PixelWiseMultiplication", {"scale": 0.5, "rounding": "to_nearest_even"}, "i2", [[-3, 5], [1]], [-2, 2]),
-    ("PixelWiseMultiplication", {"scale": 2**-15}, "i4", [[LOW, 2**23, 2**23], [LOW, -(2**23), 2**23]], [HIGH, LOW, HIGH]),
+    (
+        "PixelWiseMultiplication",
+        {"scale": 2**-15},
+        "i4",
+        [[LOW, 2**23, 2**23], [LOW, -(2**23), 2**23]],
+        [HIGH, LOW, HIGH],
+    ),
     ("PixelWiseMultiplication", {"scale": 1 / 255}, "u1", [[255, 128], [255, 254]], [255, 127]),
     ("ElementwiseMax", {}, "f4", [[NAN, 1, 2], [0, NAN, 3]], [NAN, NAN, 3]),
     ("AbsoluteDifference", {}, "i4", [[LOW, 3], [HIGH, 8]], [HIGH, 5]),
@@ -46,8 +52,8 @@ KNOWN = [
 
 
 @pytest.mark.parametrize(("name", "params", "dtype", "inputs", "expected"), KNOWN)
-def test_known_answers(name, params, dtype, inputs, expected, cpu):
-    assert_array_equal(compute(name, cpu, *[np.array(x, dtype) for x in inputs], **params), expected)
+def test_known_answers(name, params, dtype, inputs, expected, device):
+    assert_array_equal(compute(name, device, *[np.array(x, dtype) for x in inputs], **params), expected)
 
 
 def test_dst_stands_in_for_the_type_and_the_shape(cpu):
@@ -70,7 +76,9 @@ def test_dropout_drops_its_share_and_backward_repeats_it(cpu):
     assert_array_equal(compute("DropoutLayer", cpu, src, kept, ratio=0.25), 4 * kept)
 
 
-@pytest.mark.parametrize(("dtype", "offset"), [("QASYMM8", 121), ("QASYMM8_SIGNED", -7), ("QASYMM16", 30_000)])
+@pytest.mark.parametrize(
+    ("dtype", "offset"), [("QASYMM8", 121), ("QASYMM8_SIGNED", -7), ("QASYMM16", 30_000)]
+)
 def test_quantization_gives_the_same_bits_on_every_device(dtype, offset, device, cpu):
     """Also for the neighbours of every tie, where one more or one fewer rounding would show."""
     scale, (lowest, highest) = 0.0371, acl_ops.DataType(dtype).limits
@@ -79,15 +87,22 @@ def test_quantization_gives_the_same_bits_on_every_device(dtype, offset, device,
     reals = np.append(ties.view("f4"), np.float32([INF, -INF, NAN, 1e-40, -0.0]))
 
     def results(on):
-        stored = compute("QuantizationLayer", on, reals, quantized(on, np.zeros(reals.size), dtype, scale, offset))
+        stored = compute(
+            "QuantizationLayer", on, reals, quantized(on, np.zeros(reals.size), dtype, scale, offset)
+        )
         assert set(stored.tolist()) == set(steps.tolist())
         yield stored
         for ratio in (2, 1.2, 0.3):
             src = quantized(on, np.arange(256), "QASYMM8", scale, 97)
-            yield compute("QuantizationLayer", on, src, quantized(on, np.zeros(256), dtype, ratio * scale, offset))
+            yield compute(
+                "QuantizationLayer", on, src, quantized(on, np.zeros(256), dtype, ratio * scale, offset)
+            )
         per_channel = np.arange(-128, 128).reshape(1, 16, 16).repeat(3, axis=0), "QSYMM8_PER_CHANNEL"
         for real_type in ("F32", "F16"):
-            for src in (quantized(on, steps, dtype, scale, offset), quantized(on, *per_channel, (1e-6, 0.3, 700))):
+            for src in (
+                quantized(on, steps, dtype, scale, offset),
+                quantized(on, *per_channel, (1e-6, 0.3, 700)),
+            ):
                 yield compute("DequantizationLayer", on, src, dtype=real_type)
 
     for there, here in zip(results(device), results(cpu), strict=True):

@@ -35,7 +35,9 @@ def arguments():
     half_turns = np.pi * np.concatenate([np.arange(1, 30_000), np.arange(1, 2**22 // 3, 37)])
     nearest_a_half_turn = 16367173 * 2.0**73  # of all F32
     everywhere = np.arange(0, 2**32, 8191, dtype="u4").view("f4")
-    return np.concatenate([everywhere, near.ravel().view("f4"), np.float32([*half_turns, nearest_a_half_turn]), SPECIAL])
+    return np.concatenate(
+        [everywhere, near.ravel().view("f4"), np.float32([*half_turns, nearest_a_half_turn]), SPECIAL]
+    )
 
 
 def worst_ulps(actual, true):
