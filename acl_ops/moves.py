@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from acl_ops.formula import Array, Index, Value, within
 from acl_ops.plan import Plan
+from acl_ops.strided import copy_in_blocks
 from acl_ops.tensor_info import QUANTIZED, Shape
-from acl_ops.view import View, merge_axes
+from acl_ops.view import View, in_memory_order, merge_axes
 
 
 class Bound(NamedTuple):
@@ -18,7 +19,13 @@ class Bound(NamedTuple):
 
 def copy(plan: Plan, src: View, dst: View) -> None:
     """Broadcasts. Bits move unchanged, unless real numbers must be converted to another type or scale."""
-    plan.map(_copy, *_operands(src, dst))
+    src, dst = _operands(src.broadcast(dst.shape), dst)
+    may_convert_in_place = dst.dtype.size == src.dtype.size and _meaning(src) != _meaning(dst)
+    if plan.device.backend == "cpu" and not may_convert_in_place:  # blocks write some elements twice
+        shape, src_steps, dst_steps = merge_axes(*in_memory_order(dst, dst.shape, src.strides, dst.strides))
+        copy_in_blocks(plan, src.restrided(shape, src_steps), dst.restrided(shape, dst_steps))
+    else:
+        plan.map(_copy, src, dst)
 
 
 def reshape(plan: Plan, src: View, dst: View) -> None:
@@ -59,8 +66,11 @@ def copy_within(plan: Plan, src: View, dst: View, bounds: tuple[Bound, ...]) -> 
 
 
 def _operands(src: View, dst: View) -> tuple[View, View]:
-    same = src.dtype == dst.dtype and (src.dtype not in QUANTIZED or src.quantization == dst.quantization)
-    return (src.as_bits(), dst.as_bits()) if same else (src, dst)
+    return (src.as_bits(), dst.as_bits()) if _meaning(src) == _meaning(dst) else (src, dst)
+
+
+def _meaning(view: View) -> object:
+    return view.dtype, view.dtype in QUANTIZED and view.quantization
 
 
 def _copy(at: Index, src: Array, dst: Array) -> None:

@@ -13,7 +13,7 @@ from acl_ops.kernels import Constant, Kernel
 from acl_ops.memory import Lifetime, MemoryInfo
 from acl_ops.rules import unsupported
 from acl_ops.tensor_info import MAX_RANK, DataType, Shape, dense_strides, round_up, with_rank
-from acl_ops.view import View, merge_axes
+from acl_ops.view import View, in_memory_order, merge_axes
 
 SHORT_ROW = 8
 MAX_LAUNCHES = 2**14
@@ -81,8 +81,9 @@ class Plan:
     def map(self, function: Callable[..., None], *arguments: Any, **constants: Any) -> None:
         """Launch a formula that only takes views at its own index. They broadcast to the last of them."""
         places = [n for n, argument in enumerate(arguments) if type(argument) is View]
-        shape = arguments[places[-1]].shape
-        shape, *strides = self.merged(shape, *[arguments[n].broadcast(shape).strides for n in places])
+        last = arguments[places[-1]]
+        strides = [arguments[n].broadcast(last.shape).strides for n in places]
+        shape, *strides = self.merged(*in_memory_order(last, last.shape, *strides))
         merged = list(arguments)
         for n, steps in zip(places, strides, strict=True):
             merged[n] = merged[n].restrided(shape, steps)

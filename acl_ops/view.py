@@ -77,6 +77,12 @@ class View(NamedTuple):
         return image if self.layout == DataLayout.NHWC else image.permuted(0, 2, 3, 1)
 
 
+def in_memory_order(view: View, *walks: Shape) -> list[Shape]:
+    """Shapes or strides, with the axes in the order in which `view` stores them."""
+    order = sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis]))
+    return [tuple([walk[axis] for axis in order]) for walk in walks]
+
+
 def merge_axes(shape: Shape, *strides: Shape) -> list[Shape]:
     """An equivalent shape and strides with the fewest axes, so that inner loops are long."""
     axes: list[tuple[int, ...]] = []
