@@ -13,6 +13,7 @@ from property_tests.estimate import Estimate
 from property_tests.fills import Role
 from property_tests.knobs import Knob, Settings, Size, flag
 from property_tests.precision import Precision
+from property_tests.quantization import f32
 from property_tests.spec import Break, Spec, dims
 
 MAX_RANK = 6
@@ -135,12 +136,8 @@ class Movement(Spec, abstract=True):
 
     def flaws(self, case: Case) -> Iterator[str]:
         yield from (found := list(super().flaws(case)))
-        meanings = (
-            {(np.float32(t.scale).tobytes(), t.offset) for t in case.tensors.values() if t.is_quantized}
-            if not found
-            else ()
-        )
-        if len(meanings) > 1 and not self.may_requantise(case):
+        meanings = {(*map(f32, t.scale), t.offset) for t in case.tensors.values() if t.is_quantized}
+        if not found and len(meanings) > 1 and not self.may_requantise(case):
             yield "quantization"
 
     @cached_property

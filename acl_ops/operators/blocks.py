@@ -36,9 +36,14 @@ def _divided(what: str, extent: int, divisor: int) -> int:
     return extent // divisor
 
 
-def _require_all(name: str, values: Shape, count: int, least: int) -> None:
-    require(len(values) == count, f"{name}: {values} is not {count} numbers")
-    require(min(values) >= least, f"{name}: {min(values)} is less than {least}")
+def _positive(name: str, value: int) -> int:
+    require(value >= 1, f"{name}: {value} is less than 1")
+    return value
+
+
+def _require_blocks(block: Shape, name: str, margins: Shape) -> None:
+    require(len(block) == 2 and min(block) >= 1, f"block_shape: {block} is not two positive numbers")
+    require(len(margins) == 4 and min(margins) >= 0, f"{name}: {margins} is not four widths")
 
 
 def _space(image: View, y: int, x: int) -> View:
@@ -72,8 +77,7 @@ class DepthToSpaceLayer(OfImages):
     block_shape: int = 2
 
     def infer(self, src: TensorInfo) -> TensorInfo:
-        _require_all("block_shape", (block := self.block_shape,), 1, 1)
-        n, height, width, channels = _nhwc(src)
+        (n, height, width, channels), block = _nhwc(src), _positive("block_shape", self.block_shape)
         return _image(src, n, height * block, width * block, _divided("depth", channels, block**2))
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:
@@ -88,8 +92,7 @@ class SpaceToDepthLayer(OfImages):
     block_shape: int = 2
 
     def infer(self, src: TensorInfo) -> TensorInfo:
-        _require_all("block_shape", (block := self.block_shape,), 1, 1)
-        n, height, width, channels = _nhwc(src)
+        (n, height, width, channels), block = _nhwc(src), _positive("block_shape", self.block_shape)
         height, width = _divided("height", height, block), _divided("width", width, block)
         return _image(src, n, height, width, channels * block**2)
 
@@ -105,8 +108,7 @@ class ReorgLayer(OfImages):
     stride: int = 2
 
     def infer(self, src: TensorInfo) -> TensorInfo:
-        _require_all("stride", (self.stride,), 1, 1)
-        return SpaceToDepthLayer(self.stride).infer(src)
+        return SpaceToDepthLayer(_positive("stride", self.stride)).infer(src)
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:
         SpaceToDepthLayer(self.stride).compose(plan, src, dst)
@@ -120,8 +122,7 @@ class BatchToSpaceLayer(OfImages):
     crop: Shape = (0, 0, 0, 0)
 
     def infer(self, src: TensorInfo) -> TensorInfo:
-        _require_all("block_shape", self.block_shape, 2, 1)
-        _require_all("crop", self.crop, 4, 0)
+        _require_blocks(self.block_shape, "crop", self.crop)
         (n, height, width, channels), (y, x) = _nhwc(src), self.block_shape
         height, width = height * y - sum(self.crop[:2]), width * x - sum(self.crop[2:])
         require(min(height, width) > 0, f"crop: {self.crop} leaves nothing")
@@ -142,8 +143,7 @@ class SpaceToBatchLayer(OfImages):
     pad: Shape = (0, 0, 0, 0)
 
     def infer(self, src: TensorInfo) -> TensorInfo:
-        _require_all("block_shape", self.block_shape, 2, 1)
-        _require_all("pad", self.pad, 4, 0)
+        _require_blocks(self.block_shape, "pad", self.pad)
         (n, height, width, channels), (y, x) = _nhwc(src), self.block_shape
         height = _divided("padded height", height + sum(self.pad[:2]), y)
         width = _divided("padded width", width + sum(self.pad[2:]), x)
@@ -163,8 +163,7 @@ class ChannelShuffleLayer(OfImages):
     groups: int = 2
 
     def infer(self, src: TensorInfo) -> TensorInfo:
-        _require_all("groups", (self.groups,), 1, 1)
-        _divided("depth", _nhwc(src)[3], self.groups)
+        _divided("depth", _nhwc(src)[3], _positive("groups", self.groups))
         return src.like(src.shape)
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:

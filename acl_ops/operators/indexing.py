@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from acl_ops.formula import Array, Index, Kind, Value, loop, minimum, select, sweep, when, within
+from acl_ops.formula import Array, Index, Kind, Value, loop, minimum, select, specialised, sweep, when, within
 from acl_ops.movement import Movement, axis_of, shaped, spliced
 from acl_ops.moves import copy, fill
 from acl_ops.plan import SHORT_ROW, Plan
 from acl_ops.rules import require, unsupported
+from acl_ops.strided import Blocks
 from acl_ops.tensor_info import MAX_RANK, QUANTIZED, DataType, Shape, TensorInfo, ceil_div, dense_strides
 from acl_ops.view import View
 
@@ -47,16 +48,39 @@ class Gather(Movement):
             spliced((0,) * len(src.shape), axis, *indices.strides),
             dst.with_rank(len(shape)).strides,
         )
-        rank = len(shape) - (index_steps[-1] == 0)  # one index for a whole row lets it load in vectors
-        plan.launch(
-            _gather,
-            shape,
-            src.as_bits().restrided((src.shape[axis], *shape), (src.strides[axis], *src_steps)),
-            indices.as_bits().restrided(shape[:rank], index_steps[:rank]),
+        src = src.as_bits().restrided((src.shape[axis], *shape), (src.strides[axis], *src_steps))
+        indices, dst = (
+            indices.as_bits().restrided(shape, index_steps),
             dst.as_bits().restrided(shape, dst_steps),
         )
+        *outer, rows, columns = shape
+        if plan.device.backend != "cpu":
+            plan.launch(_gather, shape, src, indices, dst)
+        elif index_steps[-1] == 0:  # one index for a whole row lets it load in vectors
+            plan.launch(_gather, shape, src, indices.at(len(shape) - 1, 0), dst)
+        else:
+            band = 4 if index_steps[-2] == 0 and rows >= 4 else 1
+            blocks = (*outer, ceil_div(rows, band), ceil_div(columns, CPU_SEGMENT), 1)
+            rounds = band * min(columns, CPU_SEGMENT)
+            plan.launch(_gather_elements, blocks, src, indices, dst, rounds=rounds, band=band)
 
 
+@specialised(1)
+def _gather_elements(at: Index, src: Array, indices: Array, dst: Array, band: int) -> None:
+    """Each column has its own index, which is checked once for a `band` of rows."""
+    *outer, block, segment, _ = at
+    rows = [minimum(block * band + n, dst.shape[-2] - 1) for n in range(band)]
+    for x in loop(*Blocks(CPU_SEGMENT, dst.shape[-1]).span(segment)):
+        position = indices[*outer, rows[0], x]
+        with when(inside := within(position, src.shape[0])):
+            for y in rows:
+                dst[*outer, y, x] = src[position, *outer, y, 0]
+        with when(~inside):
+            for y in rows:
+                dst[*outer, y, x] = 0
+
+
+@specialised(2)
 def _gather(at: Index, src: Array, indices: Array, dst: Array) -> None:
     position = indices[at[: len(indices.shape)]]
     dst[at] = src.get((position, *at), within(position, src.shape[0]))
@@ -114,7 +138,7 @@ class Scatter(Movement):
                 SIGN if dst.dtype is DataType.U32 else 0,
                 rounds=at_once * segment,
                 combine=self.function,
-                along=sweep if segment >= SHORT_ROW else loop,
+                along=_first if segment == 1 else sweep if segment >= SHORT_ROW else loop,
             )
 
 
@@ -162,9 +186,13 @@ def _scatter(
     for k in loop(table.shape[1]):
         target, source = table[0, k], table[1, k]
         with when(target != NOWHERE):
-            for x in along(part * segment, minimum((part + 1) * segment, dst.shape[-1])):
+            for x in along(*Blocks(segment, dst.shape[-1]).span(part)):
                 place, new = (target, *outer, x), updates[source, *outer, x]
                 dst[place] = new if combine == "update" else _combined(combine, dst[place], new, sign)
+
+
+def _first(start: Value, stop: Value) -> Iterator[Value]:
+    yield start
 
 
 def _combined(function: str, old: Value, new: Value, sign: Value) -> Value:

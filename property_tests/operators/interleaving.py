@@ -20,7 +20,7 @@ class Interleaving(Movement):
 
     def move(self, case: Case, src: np.ndarray) -> np.ndarray:
         dst, src = np.zeros(self.dst_shape(case)), np.atleast_2d(src)
-        row, column = np.indices(src.shape[-2:], sparse=True)
+        row, column = np.arange(src.shape[-2])[:, None], np.arange(src.shape[-1])
         dst[..., row // 4, 4 * column + row % 4] = src
         return dst
 
@@ -39,7 +39,7 @@ class WideTransposition(Movement):
 
     def move(self, case: Case, src: np.ndarray) -> np.ndarray:
         dst, src, width = np.zeros(self.dst_shape(case)), np.atleast_2d(src), _width(case)
-        row, column = np.indices(src.shape[-2:], sparse=True)
+        row, column = np.arange(src.shape[-2])[:, None], np.arange(src.shape[-1])
         dst[..., column // width, width * row + column % width] = src
         return dst
 

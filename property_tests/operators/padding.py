@@ -94,7 +94,7 @@ class Padding(Movement):
         lengths = padded_to(shape[::-1], len(padding), 1)[::-1]
         if any(min(pair) < 0 for pair in padding):
             yield "padding"
-        if mode in SPARED and any(
+        elif mode in SPARED and any(
             max(pair) + SPARED[mode] > n for pair, n in zip(padding, lengths, strict=True)
         ):
             yield "mirror"

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from property_tests.knobs import Knob, Settings, flag
 from property_tests.movement import MAX_RANK, Movement, as_matrices, padded_to, shape_knobs
 from property_tests.spec import dims
 
-RESHAPES = {
+RESHAPES: dict[str, Callable[[Shape], Shape]] = {
     "flat": lambda shape: (math.prod(shape),),
     "reversed": lambda shape: shape[::-1],
     "rotated": lambda shape: (*shape[1:], shape[0]),
