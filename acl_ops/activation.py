@@ -5,7 +5,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from acl_ops.formula import Array, Index, Value, Variable, clamp, erf, exp, log, select, sqrt, tanh, when
+from acl_ops.formula import (
+    Array,
+    Index,
+    Value,
+    Variable,
+    clamp,
+    erf,
+    exp,
+    log,
+    maximum,
+    select,
+    sqrt,
+    tanh,
+    when,
+)
+from acl_ops.formula.emitter import EMITTER
 from acl_ops.rules import invalid, require
 
 FLOAT32_MAX = float.fromhex("0x1.fffffep127")
@@ -63,7 +78,7 @@ class Clamp(NamedTuple):
 
     def __call__(self, x: Value) -> Value:
         """NaN passes through. A negative denormal may compare equal to 0, and must not."""
-        x = select(x <= self.low, self.low, x)
+        x = select(x <= self.low, self.low, x) if EMITTER.get().may_flush else maximum(x, self.low)
         return select(x > self.high, self.high, x)
 
 

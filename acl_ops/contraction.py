@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from acl_ops.activation import IDENTITY, Activation, ActivationInfo
+from acl_ops.activation import IDENTITY, Activation, ActivationInfo, Clamp
 from acl_ops.fixed_point import OutputStage, finish_activation, output_stage, requantize
 from acl_ops.formula import (
     Array,
@@ -14,17 +14,18 @@ from acl_ops.formula import (
     Variable,
     loop,
     select,
+    specialised,
     sum_of,
     unravel,
     when,
     within,
 )
 from acl_ops.formula.tracing import Total
-from acl_ops.kernels import Contraction, Window
+from acl_ops.kernels import Contraction, Plain, Window
 from acl_ops.moves import copy
 from acl_ops.plan import Plan
-from acl_ops.tensor_info import DataType, Shape, ceil_div, round_up
-from acl_ops.view import View
+from acl_ops.tensor_info import DataType, Shape, ceil_div, round_up, with_rank
+from acl_ops.view import View, merge_axes
 
 POINTWISE = Window()
 BYTES_PER_WORD = 4
@@ -56,6 +57,10 @@ def contract(
     """
     a, dst = a.with_rank(5), dst.with_rank(5)
     b = b if len(b.shape) == 5 else b.with_rank(3).split(1, 1, 1, b.shape[-2])
+    c = c and c.broadcast(dst.shape)
+    if window == POINTWISE and a.shape[1:4] == dst.shape[1:4]:
+        a, dst, *addends = _with_longest_rows(a, dst, *[c] if c else [])
+        c = next(iter(addends), None)
     product = Product(plan, window, dst.shape, indirect, constant)
     if a.dtype.storage.kind != "f" and a.dtype != DataType.BF16:
         return _contract_integers(product, a, b, c, dst, activation)
@@ -64,9 +69,32 @@ def contract(
     if a.dtype != dtype or not _can_be_read_in_place(a):
         given, a = a, plan.scratch("widened", a.shape, dtype)
         copy(plan, given, a)
-    addend = (c or dst).broadcast(dst.shape)  # one compiled kernel serves with and without it
-    arguments = addend, dst, c is not None, float(alpha), float(beta), activation.resolved()
-    product.add(a, product.packed(b, dtype), scale_and_activate, *arguments)
+    applied = activation.resolved()
+    is_plain = (
+        isinstance(applied, Clamp) and alpha == 1 and (c is None or beta == 1) and dtype == DataType.F32
+    )
+    is_plain &= all(view.dtype == DataType.F32 and _has_adjacent_columns(view) for view in (dst, c or dst))
+    arguments = (
+        c or dst,
+        dst,
+        c is not None,
+        float(alpha),
+        float(beta),
+        applied,
+    )  # one kernel, with c or without
+    plain = Plain(c, dst, applied) if is_plain else None  # type: ignore[arg-type]
+    product.add(a, product.packed(b, dtype), scale_and_activate, *arguments, plain=plain)
+
+
+def _with_longest_rows(*images: View) -> list[View]:
+    pixels, *steps = merge_axes(images[0].shape[1:4], *[image.strides[1:4] for image in images])
+    return [
+        image.restrided(
+            (image.shape[0], *with_rank(pixels, 3), image.shape[4]),
+            (image.strides[0], *with_rank(own, 3, 0), image.strides[4]),
+        )
+        for image, own in zip(images, steps, strict=True)
+    ]
 
 
 def _contract_integers(
@@ -74,8 +102,9 @@ def _contract_integers(
 ) -> None:
     plan, (groups, *_, columns) = product.plan, dst.shape
     stage = output_stage(plan, a, b, dst, groups, columns, activation)
-    biases = c and c.broadcast((groups, 1, 1, 1, columns)).permuted(1, 0, 4)
-    if (byte := plan.device.dot_product_type) and a.dtype.size == b.dtype.size == 1:
+    biases = c and c.sliced(1, 0, 1).permuted(1, 0, 4)
+    is_compact = math.prod(_padded_shape(a, product.window, dst)[2:4]) <= 4 * math.prod(a.shape[2:4]) + 1024
+    if (byte := plan.device.dot_product_type) and a.dtype.size == b.dtype.size == 1 and is_compact:
         _contract_bytes(product, a, b, biases, dst, stage, byte)
     else:
         widened = plan.scratch("widened", a.shape, DataType.S32)
@@ -98,27 +127,55 @@ def _contract_bytes(
     plan, a, b = product.plan, a.as_integers(), b.as_integers()
     a_shift, b_shift = a.dtype.limits[0] - byte.limits[0], b.dtype.limits[0] - DataType.S8.limits[0]
     za, zb = a.zero_point - a_shift, b.zero_point - b_shift
-    if a_shift or a.shape[4] % BYTES_PER_WORD or not _can_be_read_in_place(a):
-        given, a = a, plan.scratch("bytes", (*a.shape[:4], round_up(a.shape[4], BYTES_PER_WORD)), byte)
-        plan.map(subtract, given, a.sliced(4, 0, given.shape[4]), a_shift)  # the rest meets weights of 0
+    window, shape = product.window, _padded_shape(a, product.window, dst)
+    if a_shift or window.top or window.left or shape != a.shape or not _can_be_read_in_place(a):
+        given, a = a, plan.scratch("bytes", shape, byte)
+        inside = a.sliced(4, 0, given.shape[4])
+        for axis, before in ((2, window.top), (3, window.left)):
+            start, end = (min(max(0, edge), shape[axis]) for edge in (before, before + given.shape[axis]))
+            inside, given = (
+                inside.sliced(axis, start, end - start),
+                given.sliced(axis, start - before, end - start),
+            )
+        if inside.shape != shape:  # the padding must hold za
+            plan.map(fill, a, za)
+        if all(inside.shape):
+            plan.map(subtract, given, inside, a_shift)
+        product.window = window._replace(top=0, left=0)
     with plan.preparing(product.constant):
         terms = math.prod(b.shape[1:4])
         shape = stage.addends.shape[1:]
         plan.launch(column_offsets, shape, b, biases, stage.addends, za, b.zero_point, rounds=terms)
     packed = product.packed(b, DataType.S32, b_shift, BYTES_PER_WORD)
     if not zb:
-        return product.add(a, packed, requantize, dst.as_integers(), stage, padding=za)
+        return product.add(a, packed, requantize, dst.as_integers(), stage)
     summing = Product(plan, product.window, (*dst.shape[:4], 1))
     minus_one = plan.constant("ones", (1,), DataType.S8, lambda: -1).broadcast((*b.shape[:4], 1))
     row_sums = plan.scratch("row_sums", summing.shape, DataType.S32)
     ones = summing.packed(minus_one, DataType.S32, 0, BYTES_PER_WORD)
-    summing.add(a, ones, store, row_sums, padding=za)
+    summing.add(a, ones, store, row_sums)
     arguments = row_sums.broadcast(dst.shape), zb, dst.as_integers(), stage
-    product.add(a, packed, requantize_with_rows, *arguments, padding=za)
+    product.add(a, packed, requantize_with_rows, *arguments)
+
+
+def _padded_shape(a: View, window: Window, dst: View) -> Shape:
+    """Of all that the windows span, in whole words."""
+    rows = (dst.shape[2] - 1) * window.stride_y + (window.height - 1) * window.dilation_y + 1
+    columns = (dst.shape[3] - 1) * window.stride_x + (window.width - 1) * window.dilation_x + 1
+    return (
+        *a.shape[:2],
+        max(rows, a.shape[2]),
+        max(columns, a.shape[3]),
+        round_up(a.shape[4], BYTES_PER_WORD),
+    )
 
 
 def _can_be_read_in_place(a: View) -> bool:
-    return min(a.strides) >= 0 and (a.strides[4] == 1 or a.shape[4] == 1)
+    return min(a.strides) >= 0 and _has_adjacent_columns(a)
+
+
+def _has_adjacent_columns(view: View) -> bool:
+    return view.strides[4] == 1 or view.shape[4] == 1
 
 
 class Product:
@@ -140,20 +197,18 @@ class Product:
             self.plan.launch(pack, by_tap.shape, b, by_tap, offset, per_word=per_word)
         return packed
 
-    def add(self, a: View, packed: View, finish: Any, *arguments: Any, padding: int = 0) -> None:
+    def add(self, a: View, packed: View, finish: Any, *arguments: Any, plain: Plain | None = None) -> None:
         plan, (groups, *rest) = self.plan, self.shape
         table = self._indirection(a) if self.indirect else None
         shares = plan.device.shares(self.shape, math.prod(packed.shape[2:4]), self.indirect)
         if shares == 1:
             whole = Formula(finish, self.shape, (None, *arguments))
-            return plan.add(Contraction(a, packed, self.window, 1, padding, table, whole))
+            return plan.add(Contraction(a, packed, self.window, 1, table, whole, plain))
         parts = plan.scratch(
             "shares", (shares * groups, *rest), DataType.S32 if a.dtype == DataType.S32 else DataType.F32
         )
         plan.add(
-            Contraction(
-                a, packed, self.window, shares, padding, table, Formula(store, parts.shape, (None, parts))
-            )
+            Contraction(a, packed, self.window, shares, table, Formula(store, parts.shape, (None, parts)))
         )
         plan.launch(
             join_shares, self.shape, parts.split(0, shares, groups), finish, *arguments, rounds=shares
@@ -166,6 +221,10 @@ class Product:
             table = plan.scratch("indirection", shape, DataType.S32)
             plan.launch(locate_taps, shape, table, a.shape[1:4], a.strides[1:4], self.shape[1:4], window)
         return table
+
+
+def fill(at: Index, dst: Array, value: Value) -> None:
+    dst[at] = value
 
 
 def subtract(at: Index, src: Array, dst: Array, offset: Value) -> None:
@@ -229,6 +288,7 @@ def join_shares(at: Index, shares: Array, finish: Any, *arguments: Any) -> None:
     finish(at, Total(sum_of(shares.shape[0], lambda share: shares[share, *at], zero)), *arguments)
 
 
+@specialised(vectors=2)
 def requantize_with_rows(
     at: Index, sums: Array, negated_rows: Array, zb: Value, dst: Array, stage: OutputStage
 ) -> None:

@@ -20,6 +20,7 @@ from acl_ops.tensor_info import DataType, Shape
 BACKENDS = ("cpu", "cl", "gles")
 MAX_INDEX = 2**31 - 2**20  # kernels index with 32 bits, and round sizes up to whole tiles and groups
 WORK_PER_ELEMENT = 32  # what moving an element costs, in multiply-adds
+NO_CONTEXT = nullcontext()
 
 Launch = Callable[[], None]
 T = TypeVar("T")
@@ -74,7 +75,7 @@ class Device(ABC):
 
     def active(self) -> AbstractContextManager[object]:
         """Hold this around any use of buffers or launches. It may be nested."""
-        return nullcontext()
+        return NO_CONTEXT
 
     @abstractmethod
     def allocate(self, size: int) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from acl_ops.activation import ActivationInfo, Clamp, activate
-from acl_ops.formula import Array, Index, Operand, Value, clamp, maximum, rounding_high_product
+from acl_ops.formula import Array, Index, Operand, Value, clamp, maximum, rounding_high_product, specialised
 from acl_ops.plan import Plan
 from acl_ops.tensor_info import DataType
 from acl_ops.view import View
@@ -97,6 +97,7 @@ def finish_activation(plan: Plan, dst: View, activation: ActivationInfo) -> None
         plan.map(activate, dst, dst, curve)
 
 
+@specialised(vectors=2)
 def requantize(at: Index, sums: Array, dst: Array, stage: OutputStage) -> None:
     """Over (groups, ..., columns)."""
     dst[at] = stage(sums[at], at[0], at[-1])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from acl_ops.device import Device, Region
-from acl_ops.memory import Lifetime, MemoryManager
+from acl_ops.memory import Lifetime, MemoryManager, Pool
 from acl_ops.stateless import Configurable, Stage
 from acl_ops.tensor import HostTensor, Tensor, element_strides
 from acl_ops.tensor_info import TensorInfo
@@ -22,6 +22,8 @@ class Function(Configurable):
     def __init__(self, memory_manager: MemoryManager | None = None, device: Device | None = None) -> None:
         super().__init__(device)
         self._memory_manager = memory_manager or MemoryManager()
+        self._persistent: dict[str, Region] | None = None
+        self._bound_to: object = None  # the state of the memory at the last run
 
     def configure(self, *args: Any, **named: Any) -> Any:
         """Gives `dst`, or a tuple if there are other outputs. Those that were left out are made.
@@ -50,7 +52,7 @@ class Function(Configurable):
         }
         self._infos = infos
         self._run = Stage(self.device, plan.run)
-        self._persistent: dict[str, Region] | None = None
+        self._persistent, self._bound_to = None, None
         return definition.results(tensors)
 
     def prepare(self) -> None:
@@ -69,14 +71,27 @@ class Function(Configurable):
 
     def run(self) -> None:
         """Arrays hold the result on return. With `Tensor`s alone, a GPU may still be working."""
-        self.prepare()
+        if self._persistent is None:
+            self.prepare()
+        pool = self._memory_manager.borrow(self.device)
+        try:
+            with self.device.active():
+                self._run_in(pool)
+        finally:
+            self._memory_manager.give_back(self.device, pool)
+
+    def _run_in(self, pool: Pool) -> None:
+        if self._bound_to == (pool.version, Tensor.frees) and not self._copies:
+            return self._run.launch()
         assert self._persistent is not None
-        temporary = [entry for entry in self.plan.workspace if entry.lifetime is Lifetime.TEMPORARY]
-        with self.device.active(), self._memory_manager.borrow(self.device, temporary) as borrowed:
-            self._run(self._persistent | borrowed | self._regions(self._run.slots))
-            for name in self._outputs:
-                if name in self._copies and isinstance(tensor := self._tensors[name], HostTensor):
-                    tensor.array[...] = self._copies[name].read()
+        temporary = pool.regions(
+            entry for entry in self.plan.workspace if entry.lifetime is Lifetime.TEMPORARY
+        )
+        self._run(self._persistent | temporary | self._regions(self._run.slots))
+        self._bound_to = pool.version, Tensor.frees
+        for name in self._outputs:
+            if name in self._copies and isinstance(tensor := self._tensors[name], HostTensor):
+                tensor.array[...] = self._copies[name].read()
 
     def _info(self, tensor: Tensor | HostTensor) -> TensorInfo:
         if isinstance(tensor, HostTensor) and self.device.shares_host_memory:

@@ -33,20 +33,29 @@ class Window(NamedTuple):
     dilation_x: int = 1
 
 
+class Plain(NamedTuple):
+    """Says that a contraction's `finish` is only dst = clamp(sum + addend), on F32 with adjacent columns."""
+
+    addend: View | None
+    dst: View
+    limits: tuple[float, float]
+
+
 class Contraction(NamedTuple):
     """Sums a·b over the window's taps and the channels, and hands each sum to `finish`.
 
     A matrix product is the case of a 1x1 window on an image of one row. Both operands are F32, F16 or S32,
     which is then the type of the sums. Or `a` holds bytes, and each word of `b` the weights of four channels.
+    Taps outside the image add nothing.
     """
 
     a: View  # (groups, N, H, W, channels), with adjacent channels
     b: View  # (groups, panels, taps, channels, panel width), dense
     window: Window
     shares: int  # into which each sum is split. `finish` then has as many times the groups.
-    padding: int  # the byte that taps outside the image read; other types read 0
     table: View | None  # (tiles, taps, tile rows): the offset of each tap's pixel in `a`, or -1 outside
     finish: Formula  # over (groups, N, H, W, columns); the sums take the place of its first argument
+    plain: Plain | None = None
 
 
 Kernel = Formula | Contraction | Constant

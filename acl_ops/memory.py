@@ -1,8 +1,6 @@
 """Workspaces, and the manager that shares them between functions."""
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
@@ -23,40 +21,47 @@ class MemoryInfo(NamedTuple):
     alignment: int = 64
 
 
-class Blob(NamedTuple):
-    region: Region
-    size: int
+class Pool:
+    """Its n-th blob is as large as the n-th largest workspace of any function that has borrowed it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._blobs: list[tuple[Region, int]] = []
+        self.version = object()  # a new one whenever memory moves
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(size for _, size in self._blobs)
+
+    def regions(self, entries: Iterable[MemoryInfo]) -> dict[str, Region]:
+        regions = {}
+        for n, entry in enumerate(sorted(entries, key=lambda entry: -entry.size)):
+            if n == len(self._blobs) or self._blobs[n][1] < entry.size:
+                self._blobs[n : n + 1] = [(Region(self._device.allocate(entry.size)), entry.size)]
+                self.version = object()
+            regions[entry.slot] = self._blobs[n][0]
+        return regions
 
 
 class MemoryManager:
     """Lends temporary workspace, so that functions which run in turn use the same memory.
 
-    A pool's n-th blob is as large as the n-th largest workspace of any function that has borrowed the
-    pool. Functions that run at the same time, on several threads, get a pool each.
+    Functions that run at the same time, on several threads, get a pool each.
     """
 
     def __init__(self) -> None:
-        self._idle: dict[Device, list[list[Blob]]] = {}
-        self._lock = threading.Lock()
+        self._idle: dict[Device, list[Pool]] = {}
 
     @property
     def total_bytes(self) -> int:
         """Held in pools that are not on loan."""
-        with self._lock:
-            return sum(blob.size for pools in self._idle.values() for pool in pools for blob in pool)
+        return sum(pool.total_bytes for pools in list(self._idle.values()) for pool in pools)
 
-    @contextmanager
-    def borrow(self, device: Device, entries: Sequence[MemoryInfo]) -> Iterator[dict[str, Region]]:
-        with self._lock:
-            pools = self._idle.setdefault(device, [])
-            pool = pools.pop() if pools else []
+    def borrow(self, device: Device) -> Pool:
         try:
-            regions = {}
-            for n, entry in enumerate(sorted(entries, key=lambda entry: -entry.size)):
-                if n == len(pool) or pool[n].size < entry.size:
-                    pool[n : n + 1] = [Blob(Region(device.allocate(entry.size)), entry.size)]
-                regions[entry.slot] = pool[n].region
-            yield regions
-        finally:
-            with self._lock:
-                pools.append(pool)
+            return self._idle.setdefault(device, []).pop()
+        except IndexError:
+            return Pool(device)
+
+    def give_back(self, device: Device, pool: Pool) -> None:
+        self._idle[device].append(pool)

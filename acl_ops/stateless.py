@@ -31,8 +31,12 @@ class Stage:
             if places != self._places:
                 self._launches = [self._device.bind(kernel, regions) for kernel in self._kernels]
                 self._places = places
-            for launch in self._launches:
-                launch()
+            self.launch()
+
+    def launch(self) -> None:
+        """On the memory of the last call, with the device active."""
+        for launch in self._launches:
+            launch()
 
 
 class Configurable:

@@ -20,6 +20,8 @@ class Markable:
 class Tensor(Markable):
     """Lives on one device, which is that of the first function configured with it unless given here."""
 
+    frees = 0  # of any tensor: while it stays the same, functions need not look at theirs
+
     def __init__(self, info: TensorInfo, device: Device | None = None) -> None:
         self.info, self.device = info, device
         self._region: Region | None = None
@@ -47,6 +49,7 @@ class Tensor(Markable):
 
     def free(self) -> None:
         self._region, self._freed = None, True
+        Tensor.frees += 1
 
     def write(self, values: ArrayLike) -> None:
         device = self._placed()

@@ -29,6 +29,23 @@ def on_stack(builder: ir.IRBuilder, kind: ir.Type) -> ir.Value:
     return slot
 
 
+def load_vector(
+    builder: ir.IRBuilder, address: ir.Value, kind: ir.VectorType, mask: ir.Value | None
+) -> ir.Value:
+    if mask is None:
+        return builder.load(address, typ=kind, align=1)
+    name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
+    return call_intrinsic(builder, name, kind, address, INT(1), mask, kind(None))
+
+
+def store_vector(builder: ir.IRBuilder, address: ir.Value, vector: ir.Value, mask: ir.Value | None) -> None:
+    if mask is None:
+        builder.store(vector, address, align=1)
+    else:
+        name = f"llvm.masked.store.v{vector.type.count}{vector.type.element.intrinsic_name}.p0"
+        call_intrinsic(builder, name, ir.VoidType(), vector, address, INT(1), mask)
+
+
 class Place(NamedTuple):
     """Lane i is at `base` + i · `step`, or if that is None at `base` + `offsets`[i], counted in elements."""
 
@@ -47,12 +64,7 @@ class Memory:
         result = on_stack(builder, vector)
 
         def whole() -> None:
-            if self._has_masks:
-                name = f"llvm.masked.load.v{self._width}{place.element}.p0"
-                loaded = call_intrinsic(builder, name, vector, place.base, INT(1), mask, vector(None))
-            else:
-                loaded = builder.load(place.base, typ=vector, align=1)
-            builder.store(loaded, result)
+            builder.store(load_vector(builder, place.base, vector, mask if self._has_masks else None), result)
 
         def by_lane() -> None:
             lanes = on_stack(builder, vector)
@@ -77,11 +89,7 @@ class Memory:
         builder = self._builder
 
         def whole() -> None:
-            if self._has_masks:
-                name = f"llvm.masked.store.v{self._width}{place.element}.p0"
-                call_intrinsic(builder, name, ir.VoidType(), vector, place.base, INT(1), mask)
-            else:
-                builder.store(vector, place.base, align=1)
+            store_vector(builder, place.base, vector, mask if self._has_masks else None)
 
         def by_lane() -> None:
             lanes = on_stack(builder, vector.type)
@@ -140,3 +148,16 @@ def _define_mover(module: ir.Module, name: str, element: ir.IntType) -> ir.Funct
     bits.add_incoming(rest, body)
     builder.cbranch(builder.icmp_unsigned("==", rest, WORD(0)), done, body)
     return function
+
+
+def mark_stores_apart(function: ir.Function) -> None:
+    """Promises that nothing reads what it stores outside its stack, so that loads can be moved out of loops."""
+    module = function.module
+    domain = module.add_metadata([ir.MetaDataString(module, "arrays")])
+    scope = module.add_metadata([module.add_metadata([ir.MetaDataString(module, "stores"), domain])])
+    for instruction in (instruction for block in function.blocks for instruction in block.instructions):
+        name = instruction.callee.name if isinstance(instruction, ir.CallInstr) else instruction.opname
+        if name.endswith(("load", "store")) and isinstance(instruction.operands[-1], ir.AllocaInstr):
+            continue
+        if "store" in name or "load" in name:
+            instruction.set_metadata("alias.scope" if "store" in name else "noalias", scope)

@@ -6,7 +6,8 @@ import math
 import os
 import platform
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,11 @@ import llvmlite
 import numpy as np
 
 from acl_ops.cpu import compiler
-from acl_ops.cpu.formulas import Compiled, Walk, compile_finish, compile_walk
+from acl_ops.cpu.formulas import VECTORS, Compiled, Walk, compile_finish, compile_walk
 from acl_ops.cpu.isa import InstructionSet, host
-from acl_ops.cpu.job import BLOCK_ROWS, ContractionJob, Image
+from acl_ops.cpu.job import ContractionJob, Strided
 from acl_ops.cpu.native import Team, numba_kernel, numba_version
+from acl_ops.cpu.schedule import blocking, zones
 from acl_ops.cpu.tile import ROWS, Tile, lanes_of, tile_ir, vectors_for
 from acl_ops.device import MAX_INDEX, WORK_PER_ELEMENT, Device, Launch, Limits, Region, slug
 from acl_ops.formula import Formula
@@ -26,12 +28,11 @@ from acl_ops.formula.tracing import TUNED
 from acl_ops.hardware import Hardware, identify_cpu
 from acl_ops.kernels import Constant, Contraction, Kernel
 from acl_ops.tensor import address
-from acl_ops.tensor_info import DataType, ceil_div, round_up
+from acl_ops.tensor_info import DataType
 from acl_ops.view import View
 
 ALIGNMENT = 64
-CACHED_WEIGHTS = 2**18  # bytes that stay in the second-level cache beside a block of the image
-JOBS_PER_THREAD = 8
+Counter = ctypes.c_int64 * 1  # of the jobs that have been taken
 
 
 def find_devices() -> dict[str, Callable[[], Device]]:
@@ -114,43 +115,61 @@ class CpuDevice(Device):
         return self._launch(self._compiled[key].address, arguments, work, memory.buffers)
 
     def bind_contraction(self, kernel: Contraction, regions: Mapping[str, Region]) -> Launch:
-        a, b, finish, memory = kernel.a, kernel.b, kernel.finish, Held(regions)
-        tile = self._tile(a.dtype, b.shape[4] // lanes_of(self.isa, b.dtype))
-        if (key := (finish.variant(on_cpu=True), tile.sums)) not in self._compiled:
-            self._compiled[key] = compile_finish(self.isa, finish, tile.sums)
-        steps = [stride * a.dtype.size for stride in a.strides[:4]]
-        work = _work(kernel)
-        job = ContractionJob(
-            Image(memory.locate(a), *a.shape[2:4], a.shape[4] * a.dtype.size, *steps, kernel.padding),  # type: ignore[call-arg]
+        a, b, window, finish, plain, memory = (
+            kernel.a,
+            kernel.b,
             kernel.window,
-            finish.shape,  # type: ignore[arg-type]
+            kernel.finish,
+            kernel.plain,
+            Held(regions),
+        )
+        tile, work = self._tile(a.dtype, b.shape[4] // lanes_of(self.isa, b.dtype)), _work(kernel)
+        threads = self.threads if work >= self.limits.work_for_threads else 1
+        words, block_pixels, panels_per_job = blocking(kernel, tile.rows, threads)
+        group_step, image_step, row_step, pixel_step = (stride * a.dtype.size for stride in a.strides[:4])
+        origin = memory.locate(a) - window.top * row_step - window.left * pixel_step
+        job = ContractionJob(
+            Strided(
+                origin, group_step, (image_step, row_step * window.stride_y, pixel_step * window.stride_x)
+            ),
+            (row_step * window.dilation_y, pixel_step * window.dilation_x),
+            (window.height, window.width),
+            b.shape[3] * b.dtype.size,
+            words * b.dtype.size,
+            memory.keep(_words(tuple(zones(kernel, tile.rows)))),
+            math.prod(finish.shape[1:4]),
+            finish.shape[0],
+            finish.shape[4],
             memory.locate(b),
             b.dtype.size,
             b.shape[4],
+            block_pixels,
+            panels_per_job,
             tile.rows,
-            *self._blocking(kernel, tile, self.threads if work >= self.limits.work_for_threads else 1),
             ctypes.addressof(_tile_functions(self.isa, tile)),
-            self._compiled[key].address,
-            memory.keep(self._compiled[key].arguments(finish, memory.locate)),
         )
-        arguments = memory.keep(np.fromiter(_flattened(job), np.int64).tobytes())
-        return self._launch(numba_kernel("contraction", "contraction"), arguments, work, memory.buffers)
-
-    def _blocking(self, kernel: Contraction, tile: Tile, threads: int) -> tuple[int, int]:
-        """The rows and panels of a job: many, so long as weights stay cached and threads end together."""
-        (groups, panels, *panel), rows = kernel.b.shape, math.prod(kernel.finish.shape[1:4])
-        per_job = min(panels, max(1, CACHED_WEIGHTS // (math.prod(panel) * kernel.b.dtype.size)))
-        blocks, wanted = ceil_div(rows, BLOCK_ROWS), JOBS_PER_THREAD * threads * (threads > 1)
-        if groups * blocks * ceil_div(panels, per_job) < wanted:
-            per_job = max(1, groups * blocks * panels // wanted)
-            blocks = max(blocks, min(ceil_div(wanted, groups * panels), ceil_div(rows, 2 * tile.rows)))
-        return round_up(ceil_div(rows, blocks), tile.rows), per_job
+        if plain:
+            job = job._replace(
+                addend=memory.strided(plain.addend) if plain.addend else Strided(),
+                dst=memory.strided(plain.dst),
+                limits=int(np.array(plain.limits, np.float32).view(np.int64)[0]),
+                fewest_plain_columns=1 if self.isa.has_masks else b.shape[4],
+            )
+        if not plain or finish.shape[4] % job.fewest_plain_columns:
+            vectors = tile.vectors if finish.vectors and self.isa.has_masks else VECTORS
+            if (key := (finish.variant(on_cpu=True), tile.sums, vectors)) not in self._compiled:
+                self._compiled[key] = compile_finish(self.isa, finish, tile.sums, vectors)
+            arguments = memory.keep(self._compiled[key].arguments(finish, memory.locate))
+            job = job._replace(finish=self._compiled[key].address, finish_arguments=arguments)
+        return self._launch(
+            numba_kernel("contraction", "contraction"), memory.keep(_words(job)), work, memory.buffers
+        )
 
     def _launch(self, function: int, arguments: int, work: int, held: list[Any]) -> Launch:
         call, shared = compiler.SIGNATURE(function), (ctypes.c_int64 * 2)(function, arguments)
 
         def alone(_: object = held) -> None:
-            call(ctypes.byref(ctypes.c_int64()), arguments)
+            call(Counter(), arguments)
 
         def together() -> None:
             if self._team is None or self._team.process != os.getpid():  # threads do not survive a fork
@@ -173,6 +192,10 @@ class Held:
         self.buffers.append(buffer)
         return address(buffer) + offset + view.offset * view.dtype.size
 
+    def strided(self, view: View) -> Strided:
+        group, n, y, x = (stride * view.dtype.size for stride in view.strides[:4])
+        return Strided(self.locate(view), group, (n, y, x))
+
     def keep(self, data: bytes) -> int:
         self.buffers.append(buffer := ctypes.create_string_buffer(data))
         return ctypes.addressof(buffer)
@@ -191,6 +214,8 @@ def _tile_functions(isa: InstructionSet, tile: Tile) -> ctypes.Array[ctypes.c_in
     return (ctypes.c_int64 * (tile.rows + 1))(0, *[compiler.load("tile", isa, source) for source in sources])
 
 
-def _flattened(parts: tuple[Any, ...]) -> Iterator[int]:
-    for part in parts:
-        yield from _flattened(part) if isinstance(part, tuple) else (part,)
+def _words(parts: tuple[Any, ...]) -> bytes:
+    """Tuples of integers, flattened. A step that overflows is never taken."""
+    return b"".join(
+        [_words(p) if isinstance(p, tuple) else (p % 2**64).to_bytes(8, sys.byteorder) for p in parts]
+    )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from acl_ops.cpu import maths
-from acl_ops.cpu.access import BIT, INT, WORD, Memory, Place, on_stack, ramp, splat
+from acl_ops.cpu.access import BIT, INT, WORD, Memory, Place, mark_stores_apart, on_stack, ramp, splat
 from acl_ops.cpu.compiler import POINTER, call_intrinsic, new_function
 from acl_ops.cpu.isa import InstructionSet
 from acl_ops.formula import Kind, Value
@@ -48,18 +48,21 @@ class Slot(NamedTuple):
 
 
 class VectorEmitter(Emitter):
-    specialises = True
+    specialises, may_flush = True, False
 
     def __init__(self, isa: InstructionSet, vectors: int) -> None:
         self.builder, self.width = new_function(), vectors * isa.lanes
         self.first, self._arguments = self.builder.function.args
         self._memory = Memory(self.builder, self.width, isa.has_masks)
+        self._is_arm = isa.is_arm
         self._mask: ir.Value | None = None  # None outside a sweep
         self.builder.branch(start := self.builder.append_basic_block())
         self.builder.position_at_end(start)
 
-    def finish(self) -> str:
+    def finish(self, reads_own_stores: bool = True) -> str:
         self.builder.ret_void()
+        if not reads_own_stores:
+            mark_stores_apart(self.builder.function)
         return str(self.builder.module)
 
     @property
@@ -150,6 +153,8 @@ class VectorEmitter(Emitter):
                 widen_or_narrow = builder.fpext if kind is Kind.FLOAT else builder.fptrunc
                 method = builder.fptosi if target == INT else widen_or_narrow if is_float else builder.sitofp
                 return method(values[0], result)
+            case "rounding_high_product" if isinstance(result, ir.VectorType) and not self._is_arm:
+                return _high_products_by_pairs(builder, *values)
             case "rounding_high_product":
                 product = builder.mul(*(builder.sext(value, shaped(WORD)) for value in values))
                 return builder.trunc(builder.lshr(builder.add(product, uniform(2**30)), uniform(31)), result)
@@ -321,6 +326,18 @@ class VectorEmitter(Emitter):
             job = self.builder.atomic_rmw("add", self.first, INT(1), "monotonic")
             go_on_if(self.builder.icmp_signed("<", job, end))
             yield Value(Kind.INT, Lanes(job))
+
+
+def _high_products_by_pairs(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    """x86 multiplies every other lane into 64 bits, so this needs no widening."""
+    count = a.type.count
+    pairs = [builder.bitcast(value, ir.VectorType(WORD, count // 2)) for value in (a, b)]
+    one, by_31, by_32, half = (splat(builder, WORD(n), count // 2) for n in (1, 31, 32, 2**30))
+    even = builder.mul(*(builder.ashr(builder.shl(pair, by_32), by_32) for pair in pairs))
+    odd = builder.mul(*(builder.ashr(pair, by_32) for pair in pairs))
+    halves = builder.lshr(builder.add(even, half), by_31), builder.shl(builder.add(odd, half), one)
+    order = ir.VectorType(INT, count)([lane + count * (lane % 2) for lane in range(count)])
+    return builder.shuffle_vector(*(builder.bitcast(part, a.type) for part in halves), order)
 
 
 def _as_ir(step: int | ir.Value) -> ir.Value:

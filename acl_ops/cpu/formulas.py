@@ -6,11 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from acl_ops.cpu import compiler
-from acl_ops.cpu.access import INT
 from acl_ops.cpu.emitter import MAX_ARRAYS, VectorEmitter
 from acl_ops.cpu.isa import InstructionSet
-from acl_ops.cpu.tile import Block
-from acl_ops.formula import Array, Formula, Kind, Variable, loop, minimum, select, sweep, unravel
+from acl_ops.formula import Array, Formula, Kind, Operand, Variable, loop, minimum, select, sweep, unravel
 from acl_ops.formula.tracing import Parameters, Total, body_of, tracing
 from acl_ops.formula.value import as_kind
 from acl_ops.tensor_info import DataType, ceil_div
@@ -76,27 +74,20 @@ def compile_walk(isa: InstructionSet, walk: Walk) -> Compiled:
     return Compiled(compiler.load(formula.function.__name__, isa, emitter.finish()), parameters)
 
 
-def compile_finish(isa: InstructionSet, formula: Formula, sums_type: DataType) -> Compiled:
-    """Its first address is that of a `Block`."""
-    emitter = VectorEmitter(isa, formula.vectors or VECTORS)
-    builder = emitter.builder
+def compile_finish(isa: InstructionSet, formula: Formula, sums_type: DataType, vectors: int) -> Compiled:
+    """Its first address is that of a `Line`."""
+    emitter = VectorEmitter(isa, vectors)
+
+    def array(address: Any, dtype: DataType, *strides: Operand) -> Array:
+        return Array((address, dtype), dtype, (), [as_kind(Kind.INT, step) for step in strides], None)  # type: ignore[arg-type]
+
     with tracing(emitter) as parameters:
         body = body_of(formula, parameters, lambda root: root, fused=True)
-
-        def words(address: Any, dtype: DataType, *strides: Any) -> Array:
-            return Array((address, dtype), dtype, (), [as_kind(Kind.INT, s) for s in strides], None)  # type: ignore[arg-type]
-
-        def pointer(field: int) -> Any:
-            return builder.load(
-                builder.gep(emitter.first, [INT(field)], source_etype=compiler.POINTER), typ=compiler.POINTER
-            )
-
-        block = words(emitter.first, DataType.S32, 2)
-        group, first, count = block[Block.GROUP], block[Block.COLUMN], block[Block.COLUMNS]
-        pixels = words(pointer(Block.PIXELS), DataType.S32, 2 * Block.PIXEL_FIELDS, 2)
-        sums = words(pointer(Block.SUMS), sums_type, block[Block.WIDTH], 1)
-        for row in loop(block[Block.ROWS]):
-            n, y, x = (pixels[row, field] for field in range(3))
-            for column in sweep(count):
-                body((group, n, y, x, first + column), Total(sums[row, column]))
-    return Compiled(compiler.load(formula.function.__name__, isa, emitter.finish()), parameters)
+        words = array(emitter.first, DataType.S32, 2)  # the low halves
+        width, pixels, group, first, columns, *corner, axis = (words[n] for n in range(1, 10))
+        sums = array(emitter.builder.load(emitter.first, typ=compiler.POINTER), sums_type, width, 1)
+        for column in sweep(columns):
+            for row in loop(pixels):
+                pixel = [start + row * (axis == n) for n, start in enumerate(corner)]
+                body((group, *pixel, first + column), Total(sums[row, column]))
+    return Compiled(compiler.load(formula.function.__name__, isa, emitter.finish(reads_own_stores=False)), parameters)

@@ -13,7 +13,7 @@ from acl_ops.cpu.isa import host
 from acl_ops.cpu.job import Board
 
 PACKAGE = Path(__file__).parents[1]
-SOURCES = ("cpu/kernels/*.py", "cpu/job.py", "cpu/tile.py", "kernels.py")
+SOURCES = ("cpu/kernels/*.py", "cpu/job.py")
 
 
 @functools.cache

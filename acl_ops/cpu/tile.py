@@ -1,27 +1,21 @@
 """The register tile: the innermost loop of every contraction, written over LLVM's vector types."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from acl_ops.cpu.access import INT, WORD, on_stack, splat
+from acl_ops.cpu.access import INT, WORD, load_vector, on_stack, ramp, splat, store_vector
 from acl_ops.cpu.compiler import POINTER, call_intrinsic, new_function
 from acl_ops.cpu.isa import InstructionSet
+from acl_ops.cpu.job import Tiles
 from acl_ops.tensor_info import DataType, ceil_div
 
-MAX_ROWS = 8
 # For each count of vector registers: the rows that fit beside so many vectors, and what a column then costs.
 ROWS = {32: {4: 6, 3: 8, 2: 8, 1: 8}, 16: {2: 6, 1: 8}}
 COST = {4: 1.0, 3: 1.0, 2: 1.05, 1: 1.5}
-
-
-class Block:
-    """The 64-bit fields through which the driver hands the sums of a tile to a contraction's `finish`."""
-
-    SUMS, WIDTH, PIXELS, ROWS, GROUP, COLUMN, COLUMNS, FIELDS = range(8)
-    PIXEL_FIELDS = 6  # of which n, y and x come first
 
 
 class Tile(NamedTuple):
@@ -50,48 +44,73 @@ def vectors_for(isa: InstructionSet, columns: int, sums: DataType) -> int:
 
 
 def tile_ir(isa: InstructionSet, tile: Tile) -> str:
-    """Makes `accumulate(runs, sums)`.
-
-    `runs` holds 64-bit words: their count and whether to add to what `sums` holds; then for each run its
-    depth, the address of its packed weights, and that of each row's channels.
-    """
-    builder = new_function()
-    runs, sums = builder.function.args
-    lanes = lanes_of(isa, tile.sums)
+    """A function that works through a `Tiles`. Where there are no masks, it moves all the panel's columns."""
+    builder, lanes = new_function(), lanes_of(isa, tile.sums)
     scalar = {DataType.F32: ir.FloatType(), DataType.F16: ir.HalfType()}.get(tile.sums, INT)
-    vector = ir.VectorType(scalar, lanes)
+    vector, numbers = ir.VectorType(scalar, lanes), itertools.count()
 
-    def at(address: ir.Value, kind: ir.Type, *parts: ir.Value | int) -> ir.Value:
-        for part in parts:
-            address = builder.gep(address, [WORD(part) if isinstance(part, int) else part], source_etype=kind)
+    def moved(address: ir.Value, *products: tuple[ir.Value, ir.Value | int]) -> ir.Value:
+        for count, step in products:
+            offset = builder.mul(count, WORD(step) if isinstance(step, int) else step)
+            address = builder.gep(address, [offset], source_etype=ir.IntType(8))
         return address
 
-    def load(address: ir.Value, kind: ir.Type, *parts: ir.Value | int) -> ir.Value:
-        return builder.load(at(address, kind, *parts), typ=kind, align=1)
+    def field(name: str) -> Any:
+        kind = POINTER if name in ("image", "weights", "start", "sums") else WORD
+        if name.endswith("tap_steps"):
+            return field(""), field("")
+        return builder.load(moved(builder.function.args[0], (WORD(next(numbers)), 8)), typ=kind)
 
-    registers = [on_stack(builder, vector) for _ in range(tile.rows * tile.vectors)]
-    for register in registers:
-        builder.store(vector(None), register)
-    with builder.if_then(builder.icmp_signed("!=", load(runs, WORD, 1), WORD(0))):
-        for n, register in enumerate(registers):
-            builder.store(load(sums, vector, n), register)
+    job: Any = Tiles(*map(field, Tiles._fields))
+    columns, size = splat(builder, builder.trunc(job.columns, INT), lanes), lanes * tile.sums.size
+    firsts = [splat(builder, INT(v * lanes), lanes) for v in range(tile.vectors)]
+    masks = [builder.icmp_signed("<", builder.add(first, ramp(lanes)), columns) for first in firsts]
+    places = list(itertools.product(range(tile.rows), range(tile.vectors)))
+    registers = {place: on_stack(builder, vector) for place in places}
 
-    with _counted(builder, load(runs, WORD)) as number:
-        run = at(runs, WORD, 2, builder.mul(number, WORD(tile.rows + 2)))
-        weights, *rows = (load(run, POINTER, n) for n in range(1, tile.rows + 2))
-        with _counted(builder, load(run, WORD)) as k:
-            first = builder.mul(k, WORD(tile.vectors))
-            columns = [load(weights, vector, first, v) for v in range(tile.vectors)]
-            for r, row in enumerate(rows):
-                value = splat(builder, load(row, scalar, k), lanes)
-                for column, register in zip(columns, registers[r * tile.vectors :], strict=False):
-                    total = builder.load(register, typ=vector)
-                    builder.store(_multiply_add(builder, isa, tile, value, column, total), register)
-
-    for n, register in enumerate(registers):
-        builder.store(builder.load(register, typ=vector), at(sums, vector, n), align=1)
+    with _counted(builder, job.count) as number:
+        rows = [builder.add(builder.mul(number, WORD(tile.rows)), WORD(r)) for r in range(tile.rows)]
+        for r, v in places:
+            address = moved(job.start, (rows[r], job.start_step), (WORD(v), size))
+            builder.store(
+                load_vector(builder, address, vector, masks[v] if isa.has_masks else None), registers[r, v]
+            )
+        with _counted(builder, job.window_rows) as ky, _counted(builder, job.window_columns) as kx:
+            image = moved(
+                job.image, *zip((ky, kx), job.image_tap_steps, strict=True), (rows[0], job.image_step)
+            )
+            weights = moved(job.weights, *zip((ky, kx), job.weights_tap_steps, strict=True))
+            with _counted(builder, job.depth) as k:
+                addresses = [
+                    moved(weights, (k, size * tile.vectors), (WORD(v), size)) for v in range(tile.vectors)
+                ]
+                panel = [load_vector(builder, address, vector, None) for address in addresses]
+                for r in range(tile.rows):
+                    address = moved(image, (WORD(r), job.image_step), (k, tile.sums.size))
+                    value = splat(builder, builder.load(address, typ=scalar, align=1), lanes)
+                    for v, column in enumerate(panel):
+                        total = builder.load(registers[r, v], typ=vector)
+                        builder.store(
+                            _multiply_add(builder, isa, tile, value, column, total), registers[r, v]
+                        )
+        for r, v in places:
+            total = builder.load(registers[r, v], typ=vector)
+            total = _clamped(builder, total, job.limits) if tile.sums == DataType.F32 else total
+            address = moved(job.sums, (rows[r], job.sums_step), (WORD(v), size))
+            store_vector(builder, address, total, masks[v] if isa.has_masks else None)
     builder.ret_void()
     return str(builder.module)
+
+
+def _clamped(builder: ir.IRBuilder, vector: ir.Value, limits: ir.Value) -> ir.Value:
+    """NaN passes through."""
+    for position, beyond in enumerate("<>"):
+        limit = builder.extract_element(
+            builder.bitcast(limits, ir.VectorType(ir.FloatType(), 2)), INT(position)
+        )
+        limit = splat(builder, limit, vector.type.count)
+        vector = builder.select(builder.fcmp_ordered(beyond, vector, limit), limit, vector)
+    return vector
 
 
 def _multiply_add(

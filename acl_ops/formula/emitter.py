@@ -16,6 +16,7 @@ Handle = Any
 
 class Emitter(ABC):
     specialises = False
+    may_flush = True  # denormal numbers, when it compares them
     spare_lanes = 1  # how many rounds of a sweep would run side by side
 
     @abstractmethod

@@ -98,7 +98,7 @@ class GpuDevice(Device):
         return {self._tiling(kernel).name, *["split sums"] * (kernel.shares > 1)}
 
     def bind_contraction(self, kernel: Contraction, regions: Mapping[str, Region]) -> Launch:
-        a, b, window, shares, _, table, finish = kernel
+        a, b, window, shares, table, finish, _ = kernel
         (groups, _, taps, channels, _), tiling = b.shape, self._tiling(kernel)
         share, views = round_up(ceil_div(taps * channels, shares), 16), (a, b, table) if table else (a, b)
         arguments: Arguments = {"SHAPE": finish.shape, "GROUPS": groups, "TAPS": taps, "CHANNELS": channels}

@@ -187,7 +187,10 @@ class Convolution(Definition, abstract=True):
         """That of `contract_image`."""
         (filters, height, width, channels), groups = weights.shape, self.info.groups
         columns = groups * round_up(filters // groups, device.lanes)
-        steps = height * width * (channels + STEPS_PER_TAP) + WORK_PER_ELEMENT
+        taps = (
+            height if groups == 1 and self.info.dilation[1] == 1 else height * width
+        )  # that are found apart
+        steps = height * width * channels + taps * STEPS_PER_TAP + WORK_PER_ELEMENT
         return math.prod(dst.shape[:3]) * columns * steps + self.layout_cost(src, dst)
 
     def layout_cost(self, src: View, dst: View) -> float:

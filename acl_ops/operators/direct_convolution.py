@@ -1,7 +1,7 @@
 """Convolutions that sum straight from the image: dense, and depthwise."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -136,19 +136,15 @@ class Depthwise(Convolution, abstract=True):
         self, plan: Plan, operands: tuple[Any, ...], window: Any, multiplier: int, layout: DataLayout
     ) -> None:
         (batch, height, width, filters), taps = operands[2].shape, window.height * window.width
-        slides = (
-            (window.height, window.width) in SLIDING_KERNELS
-            and window.stride_x <= 2
-            and window.dilation_x == 1
-        )
+        slides = (window.height, window.width) in SLIDING_KERNELS and multiplier == 1
+        slides &= window.stride_x == 1 or (window.stride_x, window.dilation_x) == (2, 1)
         if layout != DataLayout.NHWC:
             shape = (batch, filters, height, width)
             plan.launch(depthwise, shape, *operands, window, multiplier, rounds=3 * taps, order=(0, 2, 3, 1))
-        elif slides and multiplier == 1 and plan.device.backend == "cpu":
-            shape, rounds = (
-                (batch, height, ceil_div(width, PIXELS_PER_SLIDE), filters),
-                min(width, PIXELS_PER_SLIDE),
-            )
+        elif slides and plan.device.backend == "cpu":
+            phases = min(width, window.dilation_x)
+            shape = (batch, height, ceil_div(width, phases * PIXELS_PER_SLIDE), phases, filters)
+            rounds = min(width // phases, PIXELS_PER_SLIDE)
             plan.launch(
                 sliding, shape, *operands, window, rounds=rounds, size=window.width, stride=window.stride_x
             )
@@ -159,10 +155,11 @@ class Depthwise(Convolution, abstract=True):
             )
 
 
-def _finished(total: Value, packed: Array, o: Value, finish: Clamp | OutputStage) -> Value:
+def _finisher(packed: Array, o: Value, finish: Clamp | OutputStage) -> Callable[[Value], Value]:
     if isinstance(finish, OutputStage):
-        return finish(total, 0, o)
-    return finish(total + packed[packed.shape[0] - 1, 0, o])
+        return finish.of_column(0, o)
+    bias = packed[packed.shape[0] - 1, 0, o]
+    return lambda total: finish(total + bias)
 
 
 def depthwise(
@@ -185,7 +182,7 @@ def depthwise(
             with when(within(row, src.shape[1]) & within(column, src.shape[2])):
                 pixel = src[n, row, column, channel]
                 total += (pixel if offset is None else pixel - offset) * packed[ky, kx, o]
-    dst[n, y, x, o] = _finished(total, packed, o, finish)
+    dst[n, y, x, o] = _finisher(packed, o, finish)(total)
 
 
 @specialised(1, [{"size": size, "stride": stride} for size, _ in SLIDING_KERNELS for stride in (1, 2)])
@@ -201,13 +198,16 @@ def sliding(
     size: int,
     stride: int,
 ) -> None:
-    """The window moves along a row in registers, so a pixel is loaded once for each row of the kernel."""
-    n, y, part, channel = at
+    """The window moves along a row in registers, so a pixel is loaded once for each row of the kernel.
+
+    It moves in steps of the dilation, from each `phase`.
+    """
+    n, y, part, phase, channel = at
     weights = [[packed[ky, kx, channel] for ky in range(size)] for kx in range(size)]
     rows = [y * window.stride_y - window.top + ky * window.dilation_y for ky in range(size)]
 
     def column(x: Value, kx: int) -> list[Value]:
-        x = x * stride - window.left + kx
+        x = x * stride - window.left + kx * window.dilation_x
         inside = [within(row, src.shape[1]) & within(x, src.shape[2]) for row in rows]
         outside = 0 if offset is None else offset
         pixels = [
@@ -215,9 +215,11 @@ def sliding(
         ]
         return pixels if offset is None else [pixel - offset for pixel in pixels]
 
-    first = part * PIXELS_PER_SLIDE
+    finished = _finisher(packed, channel, finish)
+    first = part * PIXELS_PER_SLIDE * window.dilation_x + phase
     kept = [list(map(Variable, column(first, kx))) for kx in range(size - stride)]
-    for x in loop(first, minimum(first + PIXELS_PER_SLIDE, dst.shape[2])):
+    for step in loop(minimum(PIXELS_PER_SLIDE, (dst.shape[2] - first + window.dilation_x - 1) // window.dilation_x)):
+        x = first + step * window.dilation_x
         columns = [[pixel.now() for pixel in pixels] for pixels in kept]
         columns += [column(x, kx) for kx in range(size - stride, size)]
         total, *terms = (
@@ -225,7 +227,7 @@ def sliding(
             for pixels, own in zip(columns, weights, strict=True)
             for p, w in zip(pixels, own, strict=True)
         )
-        dst[n, y, x, channel] = _finished(sum(terms, total), packed, channel, finish)
+        dst[n, y, x, channel] = finished(sum(terms, total))
         for variables, pixels in zip(kept, columns[stride:], strict=True):
             for variable, pixel in zip(variables, pixels, strict=True):
                 variable.set(pixel)

@@ -11,7 +11,7 @@ from acl_ops.activation import IDENTITY, Clamp, activate
 from acl_ops.contraction import Product, store
 from acl_ops.device import Device
 from acl_ops.formula import Array, Index, Value, Variable, loop, specialised, unravel, when, within
-from acl_ops.kernels import Window
+from acl_ops.kernels import Plain, Window
 from acl_ops.memory import Lifetime
 from acl_ops.moves import copy
 from acl_ops.operators.convolution import Convolution
@@ -149,7 +149,9 @@ def _compose(
         count = min(batch, tiles - first)
         a, out = inputs.sliced(3, 0, count), sums.sliced(3, 0, count)
         plan.launch(transform_inputs, (count, channels), src, a, first, grid, corner, **static)
-        Product(plan, Window(), out.shape).add(a, packed, store, out)
+        Product(plan, Window(), out.shape).add(
+            a, packed, store, out, plain=Plain(None, out, (-math.inf, math.inf))
+        )
         plan.launch(transform_outputs, (count, filters), out, addends, dst, first, grid, clamp, **static)
 
 

@@ -1,140 +1,134 @@
 """GEMM and convolution. A job is a block of output pixels times some panels of weights.
 
-The reduction goes in slices whose weights stay in cache while every tile of the block uses them. A tile
-reads the image through the addresses of its taps, so there is no im2col buffer.
+A tile reads the image in place and leaves out the taps that lie in the padding, so there is no im2col buffer.
 """
 
-from typing import Any
+from numpy import int64
 
-from numpy import int64, uint8
+from acl_ops.cpu.job import BLOCK_PIXELS, ContractionJob, Line, Strided, Tiles, Triple, Zone
+from acl_ops.cpu.kernels.lowlevel import call, fetch_and_add, inlined, pointer, reader, stack, write
 
-from acl_ops.cpu.job import BLOCK_ROWS, ContractionJob, Image
-from acl_ops.cpu.kernels.lowlevel import call, fetch_and_add, inlined, pointer, reader, stack
-from acl_ops.cpu.tile import MAX_ROWS, Block
-from acl_ops.kernels import Window
+PANEL_BYTES = 256  # of one pixel's sums, at most
+SUMS_BYTES = PANEL_BYTES * BLOCK_PIXELS
+MESSAGE_BYTES = 256
+ZONE_BYTES = 8 * 14
+TILES_PER_FINISH = 6
+NO_LIMITS = 0x7F800000_FF800000  # -inf and inf
 
-SLICE_BYTES = 4096  # of one row of a tile
-SLICE_TAPS = 64
-PANEL_BYTES = 256  # of one row, at most
-
-# What is noted about each pixel of a block: its index, and the address, y and x of its first tap.
-N, Y, X, ORIGIN, TOP, LEFT = range(PIXEL := Block.PIXEL_FIELDS)
-SUMS, WIDTH, PIXELS, ROWS, GROUP, COLUMN, COLUMNS = range(Block.FIELDS)
-PIXELS_BYTES, SUMS_BYTES, BLOCK_BYTES = 8 * PIXEL * BLOCK_ROWS, PANEL_BYTES * BLOCK_ROWS, 8 * Block.FIELDS
-RUNS_BYTES = 8 * (2 + (MAX_ROWS + 2) * SLICE_TAPS)
-
-read_job = reader(ContractionJob(Image(*range(9)), Window(), (0, 0, 0, 0, 0), *range(9)))
+read_job, read_zone = reader(ContractionJob()), reader(Zone())
 
 
 @inlined
-def note_pixels(pixels: Any, job: ContractionJob, group: int, first: int, count: int) -> None:
-    image, window, (_, _, height, width, _) = job.image, job.window, job.shape
-    n, y, x = first // (height * width), first // width % height, first % width
-    for at in range(0, count * PIXEL, PIXEL):
-        top, left = y * window.stride_y - window.top, x * window.stride_x - window.left
-        pixels[at + N], pixels[at + Y], pixels[at + X], pixels[at + TOP], pixels[at + LEFT] = (
-            n,
-            y,
-            x,
-            top,
-            left,
-        )
-        start = image.address + group * image.group_step + n * image.image_step
-        pixels[at + ORIGIN] = start + top * image.row_step + left * image.pixel_step
-        x += 1
-        if x == width:
-            x, y = 0, y + 1
-            if y == height:
-                y, n = 0, n + 1
+def locate(operand: Strided, group: int, pixel: Triple) -> int:
+    steps = operand.steps
+    return (
+        operand.address
+        + group * operand.group_step
+        + pixel[0] * steps[0]
+        + pixel[1] * steps[1]
+        + pixel[2] * steps[2]
+    )
 
 
 @inlined
-def taps_are_adjacent(job: ContractionJob, pixels: Any, rows: int) -> bool:
-    """Whether each row of the window is one stretch of memory, for every pixel of a tile."""
-    image, window = job.image, job.window
-    adjacent = window.dilation_x == 1 and image.pixel_step == image.channel_bytes
-    for at in range(0, rows * PIXEL, PIXEL):
-        adjacent &= (pixels[at + LEFT] >= 0) & (pixels[at + LEFT] + window.width <= image.width)
-    return adjacent
+def pixel_of(zone: Zone, number: int) -> tuple[Triple, int]:
+    """And how many pixels its line has from there on."""
+    outer, middle, inner = 0, 0, number
+    if number >= zone.extents[2]:  # dividing is slow
+        line, inner = divmod(number, zone.extents[2])
+        outer, middle = divmod(line, zone.extents[1])
+    first, second, _ = zone.order
+    n = outer if first == 0 else middle if second == 0 else inner
+    y = outer if first == 1 else middle if second == 1 else inner
+    x = outer if first == 2 else middle if second == 2 else inner
+    return (zone.corner[0] + n, zone.corner[1] + y, zone.corner[2] + x), zone.extents[2] - inner
 
 
 @inlined
-def list_runs(
-    runs: Any, job: ContractionJob, pixels: Any, rows: int, weights: int, part: tuple[int, ...], outside: int
+def multiply_line(
+    job: ContractionJob,
+    zone: Zone,
+    pixel: Triple,
+    count: int,
+    panel: tuple[int, int, int, int],
+    memory: tuple[int, int, int, int],
 ) -> None:
-    image, window = job.image, job.window
-    tap, end_tap, ky, kx, first_byte, size = part
-    merges = window.width > 1 and size == image.channel_bytes and taps_are_adjacent(job, pixels, rows)
-    count, depth = 0, size // job.word_bytes
-    while tap < end_tap:
-        taps = min(window.width - kx, end_tap - tap) if merges else 1
-        dy, dx = ky * window.dilation_y, kx * window.dilation_x
-        shift = dy * image.row_step + dx * image.pixel_step + first_byte
-        at, needed = 2 + count * (rows + 2), image.padding != 0
-        runs[at], runs[at + 1] = (
-            taps * depth,
-            weights + (tap * image.channel_bytes + first_byte) * job.panel_width,
-        )
-        for row in range(rows):
-            y, x = pixels[row * PIXEL + TOP] + dy, pixels[row * PIXEL + LEFT] + dx
-            inside = (y >= 0) & (y < image.height) & (x >= 0) & (x < image.width)
-            runs[at + 2 + row] = pixels[row * PIXEL + ORIGIN] + shift if inside else outside
-            needed |= inside
-        count += needed  # a run of nothing but zeros is skipped
-        tap += taps
-        ky, kx = (ky + 1, 0) if kx + taps == window.width else (ky, kx + taps)
-    runs[0] = count
+    """One slice of the channels, for `count` pixels in a line."""
+    group, column, weights, first_byte = panel
+    sums, zeros, message, is_plain = memory
+    axis, width, size = zone.order[2], job.panel_width, min(job.slice_bytes, job.channel_bytes - first_byte)
+    columns, is_last = min(width, job.columns - column), first_byte + size == job.channel_bytes
+    image = (
+        locate(job.image, group, pixel) + zone.first_ky * job.tap_steps[0] + zone.first_kx * job.tap_steps[1]
+    )
+    tap_bytes, row_bytes = job.channel_bytes * width, width * job.word_bytes
+    weights += (zone.first_ky * job.window[1] + zone.first_kx) * tap_bytes + first_byte * width
+    window_columns, depth = zone.columns, size >> (job.word_bytes >> 1)
+    if job.tap_steps[1] == size == job.channel_bytes:  # a row of the window is one stretch of memory
+        window_columns, depth = 1, depth * zone.columns
+
+    start, start_step = (sums, row_bytes) if first_byte else (zeros, 0)
+    if is_plain and job.addend.address and not first_byte:
+        start, start_step = locate(job.addend, group, pixel) + 4 * column, job.addend.steps[axis]
+    out, out_step, limits = sums, row_bytes, NO_LIMITS
+    if is_plain and is_last:
+        out, out_step, limits = locate(job.dst, group, pixel) + 4 * column, job.dst.steps[axis], job.limits
+
+    tiles = (count + job.tile_rows - 1) // job.tile_rows
+    short, longer = divmod(count, tiles)  # tiles differ by one row at most
+    for rows, repeats, done in ((short + 1, longer, 0), (short, tiles - longer, longer * (short + 1))):
+        if repeats:
+            step, taps = job.image.steps[axis], (job.window[1] * tap_bytes, tap_bytes)
+            reduction = image + first_byte + done * step, step, weights, zone.rows, window_columns, depth
+            ends = start + done * start_step, start_step, out + done * out_step, out_step
+            write(message, Tiles(repeats, *reduction, job.tap_steps, taps, *ends, columns, limits))
+            call(pointer(job.tiles, int64)[rows], message, 0)
+    if is_last and not is_plain:
+        write(message, Line(sums, width, count, group, column, columns, pixel, axis))
+        call(job.finish, message, job.finish_arguments)
 
 
 def contraction(counter: int, arguments: int) -> None:
     job = read_job(arguments)
-    groups, rows, columns = job.shape[0], job.shape[1] * job.shape[2] * job.shape[3], job.shape[4]
-    width, channel_bytes, taps = (
-        job.panel_width,
-        job.image.channel_bytes,
-        job.window.height * job.window.width,
-    )
-    blocks, panels = (rows + job.block_rows - 1) // job.block_rows, (columns + width - 1) // width
-    shares = (panels + job.panels_per_job - 1) // job.panels_per_job
-    slice_taps = max(1, min(SLICE_TAPS, SLICE_BYTES // channel_bytes))
-    is_sliced = taps > slice_taps or channel_bytes > SLICE_BYTES
-
-    sums, outside, noted = stack(SUMS_BYTES), stack(SLICE_BYTES), stack(PIXELS_BYTES)
-    runs, block = stack(RUNS_BYTES), stack(BLOCK_BYTES)
-    fields = pointer(block, int64)
-    fields[WIDTH] = width
-    for i in range(min(taps * channel_bytes, SLICE_BYTES)):
-        pointer(outside, uint8)[i] = job.image.padding
+    width, panels = job.panel_width, (job.columns + job.panel_width - 1) // job.panel_width
+    blocks = (job.pixels + job.block_pixels - 1) // job.block_pixels
+    shares = (job.groups * panels + job.panels_per_job - 1) // job.panels_per_job
+    is_sliced = job.slice_bytes < job.channel_bytes
+    sums, zeros, message = stack(SUMS_BYTES), stack(PANEL_BYTES), stack(MESSAGE_BYTES)
+    for i in range(PANEL_BYTES // 8):
+        pointer(zeros, int64)[i] = 0
 
     while True:
-        number = fetch_and_add(counter, 1)
-        if number >= groups * shares * blocks:
+        share, block = divmod(fetch_and_add(counter, 1), blocks)
+        if share >= shares:
             return
-        group, first_panel = number // (shares * blocks), number // blocks % shares * job.panels_per_job
-        first_row = number % blocks * job.block_rows
-        count = min(job.block_rows, rows - first_row)
-        tiles = (count + job.tile_rows - 1) // job.tile_rows
-        short, longer = divmod(count, tiles)  # tiles differ by one row at most
-        note_pixels(pointer(noted, int64), job, group, first_row, count)
-        fields[GROUP] = group
-
-        for panel in range(first_panel, min(panels, first_panel + job.panels_per_job)):
-            weights = job.packed + (group * panels + panel) * taps * channel_bytes * width
-            fields[COLUMN], fields[COLUMNS] = panel * width, min(width, columns - panel * width)
-            for tap in range(0, taps, slice_taps):
-                end_tap, (ky, kx) = min(taps, tap + slice_taps), divmod(tap, job.window.width)
-                for first_byte in range(0, channel_bytes, SLICE_BYTES):
-                    size = min(SLICE_BYTES, channel_bytes - first_byte)
-                    part, row = (tap, end_tap, ky, kx, first_byte, size), 0
-                    pointer(runs, int64)[1] = tap + first_byte > 0
-                    for tile in range(tiles):
-                        height, pixels = short + (tile < longer), noted + 8 * PIXEL * row
-                        own_sums = sums + is_sliced * row * width * job.word_bytes
-                        list_runs(
-                            pointer(runs, int64), job, pointer(pixels, int64), height, weights, part, outside
-                        )
-                        call(pointer(job.tiles, int64)[height], runs, own_sums)
-                        if end_tap == taps and first_byte + size == channel_bytes:
-                            fields[SUMS], fields[PIXELS], fields[ROWS] = own_sums, pixels, height
-                            call(job.finish, block, job.finish_arguments)
-                        row += height
+        first_pixel, end_pixel = block * job.block_pixels, min(job.pixels, (block + 1) * job.block_pixels)
+        first_zone = job.zones
+        while read_zone(first_zone).end <= first_pixel:
+            first_zone += ZONE_BYTES
+        for panel in range(
+            share * job.panels_per_job, min(job.groups * panels, (share + 1) * job.panels_per_job)
+        ):
+            group, column = panel // panels, panel % panels * width
+            weights = job.packed + panel * job.window[0] * job.window[1] * job.channel_bytes * width
+            is_plain = int(job.dst.address != 0 and job.columns - column >= job.fewest_plain_columns)
+            longest = BLOCK_PIXELS if is_plain else TILES_PER_FINISH * job.tile_rows
+            for first_byte in range(0, job.channel_bytes, job.slice_bytes):
+                number, at = first_pixel, first_zone
+                while number < end_pixel:
+                    zone = read_zone(at)
+                    pixel, count = pixel_of(
+                        zone, number - zone.end + zone.extents[0] * zone.extents[1] * zone.extents[2]
+                    )
+                    count = min(count, end_pixel - number, longest)
+                    own_sums = sums + is_sliced * (number - first_pixel) * width * job.word_bytes
+                    multiply_line(
+                        job,
+                        zone,
+                        pixel,
+                        count,
+                        (group, column, weights, first_byte),
+                        (own_sums, zeros, message, is_plain),
+                    )
+                    number += count
+                    at += ZONE_BYTES * (number == zone.end)

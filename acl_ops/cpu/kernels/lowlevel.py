@@ -69,6 +69,15 @@ def reader(example: tuple[Any, ...]) -> Callable[[int], Any]:
 
 
 @intrinsic
+def write(_: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()))
+        return context.get_dummy_value()
+
+    return types.none(types.int64, value), emit
+
+
+@intrinsic
 def stack(_: Any, size: Any) -> Any:
     """The address of a constant number of bytes, which last until the calling function returns."""
 
