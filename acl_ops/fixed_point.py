@@ -1,6 +1,7 @@
 """ACL's requantisation of 32-bit sums. It is all integer arithmetic, so every device gets the same bits."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -47,13 +48,17 @@ class OutputStage(NamedTuple):
     factors: str  # "small" if all are below 1, "any", or "none" for sums that stay S32
 
     def __call__(self, total: Value, group: Operand, column: Value) -> Value:
+        return self.of_column(group, column)(total)
+
+    def of_column(self, group: Operand, column: Value) -> Callable[[Value], Value]:
+        """Reads the table once, for many sums."""
         table: Array = self.table  # type: ignore[assignment]
-        total += table[ADDEND, group, column]
+        addend, may_grow = table[ADDEND, group, column], self.factors == "any"
         if self.factors == "none":
-            return total
+            return lambda total: total + addend
         multiplier, shift = table[MULTIPLIER, group, column], table[SHIFT, group, column]
-        return (
-            clamp(rescale(total, multiplier, shift, self.factors == "any"), self.lowest, self.highest)
+        return lambda total: (
+            clamp(rescale(total + addend, multiplier, shift, may_grow), self.lowest, self.highest)
             + self.offset
         )
 

@@ -199,7 +199,7 @@ def main() -> None:
                 if ratios := [compare(layer, device, mode) for layer in layers]:
                     mean = statistics.geometric_mean(ratios)
                     summary.append(
-                        f"{title}: {len(ratios)} layers, mean {mean:.2f}×, lowest {min(ratios):.2f}×"
+                        f"{title}: mean {mean:.2f}× of {len(ratios)}, lowest {min(ratios):.2f}×"
                     )
     print("", *summary, sep="\n")
 

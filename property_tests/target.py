@@ -15,7 +15,7 @@ class Target(Protocol):
     - `identity() -> dict[str, str]`: facts for the report; `driver` is the version that drift is blamed on.
     - `method(case) -> str`: the algorithm that it picks for an accepted case.
     - `precision(case) -> Precision`: the arithmetic that it promises for an accepted case.
-    - `variants(case) -> Iterable[str]`: the tuned code that an accepted case runs. With the list of them all in
+    - `variants(case) -> Iterable[str]`: the tuned code that an accepted case runs. With a list of all in
       `identity()["variants"]`, parted by semicolons, the report shows which never ran.
     - `support_column: str`: the column of the `acl_ops` support table that it must honour.
     """

@@ -151,7 +151,7 @@ def _define_mover(module: ir.Module, name: str, element: ir.IntType) -> ir.Funct
 
 
 def mark_stores_apart(function: ir.Function) -> None:
-    """Promises that nothing reads what it stores outside its stack, so that loads can be moved out of loops."""
+    """Promises that it never reads what it has stored in arrays, so that loads can be moved out of loops."""
     module = function.module
     domain = module.add_metadata([ir.MetaDataString(module, "arrays")])
     scope = module.add_metadata([module.add_metadata([ir.MetaDataString(module, "stores"), domain])])

@@ -90,4 +90,6 @@ def compile_finish(isa: InstructionSet, formula: Formula, sums_type: DataType, v
             for row in loop(pixels):
                 pixel = [start + row * (axis == n) for n, start in enumerate(corner)]
                 body((group, *pixel, first + column), Total(sums[row, column]))
-    return Compiled(compiler.load(formula.function.__name__, isa, emitter.finish(reads_own_stores=False)), parameters)
+    return Compiled(
+        compiler.load(formula.function.__name__, isa, emitter.finish(reads_own_stores=False)), parameters
+    )

@@ -2,6 +2,7 @@
 
 from acl_ops.operators.convolution import Convolution
 from acl_ops.operators.direct_convolution import Depthwise, DirectConvolutionLayer
+from acl_ops.operators.fft_convolution import FFTConvolutionLayer
 from acl_ops.operators.gemm_convolution import GEMMConv2d, GEMMConvolutionLayer, IndirectConvolutionLayer
 from acl_ops.operators.winograd import WinogradConvolutionLayer
 from acl_ops.plan import Plan
@@ -14,6 +15,7 @@ METHODS = (  # of two that cost the same, the earlier is taken
     Depthwise,
     GEMMConvolutionLayer,
     WinogradConvolutionLayer,
+    FFTConvolutionLayer,
 )
 
 

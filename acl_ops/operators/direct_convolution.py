@@ -218,7 +218,9 @@ def sliding(
     finished = _finisher(packed, channel, finish)
     first = part * PIXELS_PER_SLIDE * window.dilation_x + phase
     kept = [list(map(Variable, column(first, kx))) for kx in range(size - stride)]
-    for step in loop(minimum(PIXELS_PER_SLIDE, (dst.shape[2] - first + window.dilation_x - 1) // window.dilation_x)):
+    for step in loop(
+        minimum(PIXELS_PER_SLIDE, (dst.shape[2] - first + window.dilation_x - 1) // window.dilation_x)
+    ):
         x = first + step * window.dilation_x
         columns = [[pixel.now() for pixel in pixels] for pixels in kept]
         columns += [column(x, kx) for kx in range(size - stride, size)]
