@@ -1,7 +1,7 @@
 """What the families of the suite `detection` share: parameter rules, and inputs that are coordinates."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -25,8 +25,12 @@ class Rule(NamedTuple):
     wrong: tuple[Any, ...]
 
 
+def all_positive(numbers: Iterable[float]) -> bool:
+    return all(number > 0 for number in numbers)
+
+
 POSITIVE = Rule(lambda value: value > 0, (0, -1))
-POSITIVE_PAIR = Rule(lambda pair: min(pair) > 0, ([0, 2], [3, 0], [-1, 1]))
+POSITIVE_PAIR = Rule(all_positive, ([0, 2], [3, 0], [-1, 1]))
 NOT_NEGATIVE = Rule(lambda value: value >= 0, (-1,))
 
 

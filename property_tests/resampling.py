@@ -55,6 +55,6 @@ def stacked(estimates: list[Estimate], axis: int = 0) -> Estimate:
 
 
 def may_fall_short(parts: int, length: int) -> np.ndarray:
-    """For each i up to `parts`: whether i · length / parts is whole, but in floats may come out below that."""
+    """For each i up to `parts`: whether i · length / parts is whole, but in floats may come out below it."""
     i = np.arange(parts + 1)
     return (i * length % parts == 0) & (i % parts > 0) & (parts & parts - 1 > 0)

@@ -45,10 +45,9 @@ class Crop(Patches):
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:
         src, dst = src.channels_last(), dst.channels_last()
-        first, last = ((int(self.batch_index), *corner, 0) for corner in (self.start, self.end))
-        axes = list(zip(first, last, src.strides, strict=True))
-        steps = tuple([-step if end < start else step for start, end, step in axes])
-        window = src.restrided(dst.shape, steps, sum(start * step for start, _, step in axes))
+        window = src.sliced(0, int(self.batch_index), 1)
+        for axis, start, end in zip((1, 2), self.start, self.end, strict=True):
+            window = window.sliced(axis, start, dst.shape[axis], -1 if end < start else 1)
         order = (0, 1, 2, 3) if src.layout == DataLayout.NHWC else (0, 3, 1, 2)
         plan.map(widen, window.permuted(*order), dst.permuted(*order), src.dtype == DataType.U32)
 

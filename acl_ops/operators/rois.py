@@ -1,6 +1,7 @@
-"""Operators that cut regions out of images. Every coordinate that comes from a tensor is checked before use."""
+"""Operators that cut regions out of images. A coordinate that comes from a tensor is checked before use."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,6 +53,12 @@ def rows_of(name: str, tensor: TensorInfo, columns: int) -> int:
     return rows
 
 
+def require_positive(count: int, **parameters: Sequence[float]) -> None:
+    for name, numbers in parameters.items():
+        holds = len(numbers) == count and all(0 < number < math.inf for number in numbers)
+        require(holds, f"{name}: expected {count} above 0, got {', '.join(map(str, numbers)) or 'none'}")
+
+
 def nearest_pixel(x: Value) -> Value:
     """Ties go up."""
     return clamp(to_int(floor(x + 0.5)), -FARTHEST, FARTHEST)
@@ -67,7 +74,7 @@ class Patches(Definition, abstract=True):
     """`dst` is a batch of small images in the layout of `src`."""
 
     def patches(self, src: TensorInfo, count: int, size: Shape) -> TensorInfo:
-        require(len(size) == 2 and min(size) > 0, f"output_size: {size} is not a pair above 0")
+        require_positive(2, output_size=size)
         channels = image_shape("src", src)[3]
         return src.like(
             (count, *size, channels) if src.layout == DataLayout.NHWC else (count, channels, *size)
@@ -100,7 +107,7 @@ class RoiLayer(Resampling, abstract=True):
 
     def pooled(self, src: TensorInfo, rois: TensorInfo, dtype: DataType) -> TensorInfo:
         require_dtype(dtype, rois=rois)
-        require(0 < self.spatial_scale < math.inf, f"spatial_scale: {self.spatial_scale} is not above 0")
+        require_positive(1, spatial_scale=(self.spatial_scale,))
         return self.patches(src, rows_of("rois", rois, 5), self.output_size)
 
 
