@@ -144,6 +144,7 @@ def _correlate(case: Case, src: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
     total = np.zeros((len(src), math.prod(shape[:4]), shape[4]))
     for tap in np.ndindex(weights.shape[1:4]):
-        voxels = bordered[:, :, *np.ix_(*map(read_by, range(3), tap))]
+        z, y, x = np.ix_(*map(read_by, range(3), tap))
+        voxels = bordered[:, :, z, y, x]
         total += voxels.reshape(len(src), -1, src.shape[5]) @ weights[:, *tap]
     return total.reshape(len(src), *shape)

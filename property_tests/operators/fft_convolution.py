@@ -16,7 +16,7 @@ PLAIN = dict.fromkeys(("groups", "stride_y", "stride_x", "dilation_y", "dilation
 
 class FourierConvolution(Convolution):
     ops: ClassVar = {"FFTConvolutionLayer": 1.5}
-    dtypes: ClassVar = Spec.dtypes
+    dtypes: ClassVar = dict(Spec.dtypes)
     own_knobs: ClassVar = {
         name: KERNEL if name.startswith("kernel") else knob
         for name, knob in Convolution.own_knobs.items()
