@@ -3,7 +3,20 @@
 import functools
 import math
 
-from acl_ops.formula import Array, Index, Kind, Value, floor, is_nan, polynomial, power, select
+from acl_ops.formula import (
+    Array,
+    Index,
+    Kind,
+    Value,
+    Variable,
+    floor,
+    is_nan,
+    polynomial,
+    power,
+    select,
+    when,
+    within,
+)
 from acl_ops.integers import wide_product
 from acl_ops.plan import Plan
 from acl_ops.tensor_info import DataType
@@ -16,9 +29,21 @@ PI_BITS = 320
 
 def signed_power(x: Value, y: Value) -> Value:
     """As C's pow. The built-in is undefined unless x > 0."""
+    result = Variable(power(abs(x), y))
+    with when(~(_is_ordinary(x) & _is_ordinary(abs(y)) & (x != 1))):
+        result.set(_special_power(x, y, result.now()))
+    return result.now()
+
+
+def _is_ordinary(x: Value) -> Value:
+    """Positive, normal and finite."""
+    return within(x.reinterpreted() - 0x800000, 0x7F000000)
+
+
+def _special_power(x: Value, y: Value, of_size: Value) -> Value:
     size = abs(x)
     at_the_ends = select(size == 1, 1.0, select((size > 1) ^ (y < 0), math.inf, 0.0))
-    result = select((size == 0) | (size == 1) | (size == math.inf), at_the_ends, power(size, y))
+    result = select((size == 0) | (size == 1) | (size == math.inf), at_the_ends, of_size)
     is_whole = floor(y) == y
     result = select(is_whole & (floor(0.5 * y) != 0.5 * y), _times_sign(result, x.reinterpreted()), result)
     is_undefined = is_nan(x) | is_nan(y) | (x < 0) & (size < math.inf) & ~is_whole

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from acl_ops.definition import Definition
 from acl_ops.device import Device
-from acl_ops.formula import Array, Index, Value
+from acl_ops.formula import Array, Index, Value, specialised
 from acl_ops.plan import Plan
 from acl_ops.rules import invalid, require_dtype
 from acl_ops.tensor_info import ASYMMETRIC, FLOATS, DataLayout, DataType, Shape, TensorInfo, with_rank
@@ -22,12 +22,20 @@ ANY = tuple(dtype for dtype in DataType if dtype != DataType.QSYMM8_PER_CHANNEL)
 
 def apply(plan: Plan, function: Function, *operands_and_dst: Any) -> None:
     """dst = function(*operands), in which a view stands for its element. Each function is compiled apart."""
-    plan.map(pointwise, *operands_and_dst, of=function)
+    is_narrow = all(view.dtype.size <= 2 for view in operands_and_dst if type(view) is View)
+    is_light = is_narrow and operands_and_dst[-1].dtype in INTEGERS
+    plan.map(narrow_pointwise if is_light else pointwise, *operands_and_dst, of=function)
 
 
 def pointwise(at: Index, *operands_and_dst: Any, of: Function) -> None:
     *operands, dst = operands_and_dst
     dst[at] = of(*[operand[at] if isinstance(operand, Array) else operand for operand in operands])
+
+
+@specialised(4)
+def narrow_pointwise(at: Index, *operands_and_dst: Any, of: Function) -> None:
+    """With so few bytes to an element, the loop's own cost would dominate."""
+    pointwise(at, *operands_and_dst, of=of)
 
 
 def broadcast_shape(**tensors: TensorInfo) -> Shape:

@@ -64,9 +64,17 @@ def _log_of_positive(x: Value, kind: Kind, terms: int) -> Value:
     return whole * LN2_HIGH + (f - (s * (f - rest) - whole * (LN2 - LN2_HIGH)))
 
 
-def log(x: Value, kind: Kind = Kind.FLOAT, terms: int = 4) -> Value:
+def log(x: Value) -> Value:
     special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
-    return select((x > 0) & (x < math.inf), _log_of_positive(x, kind, terms), special)
+    return select((x > 0) & (x < math.inf), _log_of_positive(x, Kind.FLOAT, 4), special)
+
+
+def power(x: Value, y: Value) -> Value:
+    """In F32, the error of y·log(x) alone would be up to 88 ULP of the result."""
+    result = Variable(exp(y * _log_of_positive(x, Kind.DOUBLE, 5)))
+    with when(~((x > 0) & (x < math.inf))):
+        result.set(exp(y * log(x)))
+    return result.now()
 
 
 @functools.cache
@@ -106,5 +114,5 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "erf": erf,
     "sin": sin,
     "rsqrt": lambda x: 1 / sqrt(x),
-    "pow": lambda x, y: exp(y * log(x, Kind.DOUBLE, 6)),
+    "pow": power,
 }

@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from acl_ops.formula import Value, clamp, is_nan, select, to_int
+from acl_ops.formula import Value, Variable, clamp, is_nan, select, to_int, when
 from acl_ops.integers import POLICIES
 from acl_ops.moves import copy
 from acl_ops.plan import Plan
@@ -92,13 +92,13 @@ class Integer(NamedTuple):
     def shifted_right(self, x: Value, distance: Value | int) -> Value:
         return x >> distance ^ select(self.is_u32, (x & -(2**31)) >> distance << 1, 0)
 
-    def saturated(self, x: Value, is_past_s32: Value) -> Value:
-        return select(is_past_s32, select(self.is_u32, x, self.highest), clamp(x, self.lowest, self.highest))
-
 
 def _resize(source: Integer, target: Integer, left: Value, right: Value, saturates: Value, x: Value) -> Value:
     x = source.shifted_right(x, right) << left
-    return select(saturates, target.saturated(x, source.is_u32 & (x < 0)), x)
+    past_s32 = select(target.is_u32, x, target.highest)
+    return select(
+        saturates, select(source.is_u32 & (x < 0), past_s32, clamp(x, target.lowest, target.highest)), x
+    )
 
 
 def _to_float(source: Integer, x: Value) -> Value:
@@ -106,8 +106,11 @@ def _to_float(source: Integer, x: Value) -> Value:
 
 
 def _truncate(target: Integer, x: Value) -> Value:
-    wrapped = select(x < 2.0**32, to_int(select(x < 2.0**31, x, x - 2.0**32)), -1)
-    return select(is_nan(x), 0, target.saturated(wrapped, x >= 2.0**31))
+    result = Variable(clamp(to_int(x), target.lowest, target.highest))
+    with when(is_nan(x) | (x >= 2.0**31)):
+        as_u32 = select(x < 2.0**32, to_int(x - 2.0**32), -1)
+        result.set(select(is_nan(x), 0, select(target.is_u32, as_u32, target.highest)))
+    return result.now()
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,10 @@ def convert(plan: Plan, src: View, dst: View, policy: str, shift: int = 0) -> No
             apply(plan, _truncate, Integer.of(dst), src, dst.as_bits())
         case False, True:
             apply(plan, _to_float, Integer.of(src), src, dst)
+        case _ if dst.dtype.size > src.dtype.size and (
+            policy == "wrap" or src.dtype.limits[0] >= dst.dtype.limits[0]
+        ):
+            apply(plan, operator.lshift, src, shift, dst.as_bits())  # nothing can saturate
         case _:
             shifts = (shift, 0) if dst.dtype.size > src.dtype.size else (0, shift)
             apply(
