@@ -28,7 +28,6 @@ _GENERAL = _convolution(
     "dilation activation groups", "window, WeightsInfo(), dilation, activation, fast_math, groups"
 )
 _DIRECT = _convolution("activation", "window, activation")
-_TRANSFORMED = _convolution("activation", "window, activation, fast_math")
 
 # By ACL's name, which lacks its prefix where NEON and OpenCL agree.
 FUNCTIONS = {
@@ -44,8 +43,7 @@ FUNCTIONS = {
     ),
     "CLIndirectConvolutionLayer": _DIRECT,
     "DirectConvolutionLayer": _DIRECT,
-    "WinogradConvolutionLayer": _TRANSFORMED,
-    "FFTConvolutionLayer": _TRANSFORMED,
+    "WinogradConvolutionLayer": _convolution("activation", "window, activation, fast_math"),
     "DepthwiseConvolutionLayer": _convolution(
         "depth_multiplier activation dilation", "window, depth_multiplier, activation, dilation"
     ),

@@ -27,7 +27,6 @@ NAMED_METHODS = {
     "IndirectConvolutionLayer": "indirect",
     "DirectConvolutionLayer": "direct",
     "WinogradConvolutionLayer": "winograd",
-    "FFTConvolutionLayer": "fft",
     "DepthwiseConvolutionLayer": "depthwise",
     "DeconvolutionLayer": "deconvolution",
 }
