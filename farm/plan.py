@@ -24,6 +24,7 @@ class Plan:
     fail_on_drift: bool = False
     shrink_seconds: float = 300
     patience: float = 120
+    cuts: list[int] = field(default_factory=list)  # cases at which a batch of large ones is divided
 
     def save(self, store: Store) -> None:
         store.set_note("plan", asdict(self))

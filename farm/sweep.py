@@ -7,7 +7,7 @@ from farm.feed import Feed, pack_trial
 from farm.plan import Plan
 from farm.transport import RemoteBench
 from property_tests.outcome import Kind, Verdict
-from reports.store import BATCH, Store
+from reports.store import Store
 
 SUSPICIOUS_STREAK = 8  # failures with no pass between them
 HEALTH_ATTEMPTS = 3
@@ -30,10 +30,10 @@ class Sweep:
         number, trials = -1, None
         try:
             while go_on() and (self._plan.cases is None or self.position < self._plan.cases):
-                if number != self.position // BATCH:
-                    number = self.position // BATCH
-                    trials = self._feed.trials(self._device, number)
-                results = self._bench.run(trials, self._plan.timeout, self.position % BATCH)
+                portion, place = self._feed.locate(self.position)
+                if number != portion:
+                    number, trials = portion, self._feed.trials(self._device, portion)
+                results = self._bench.run(trials, self._plan.timeout, place)
                 self._store.add_results(
                     self._device, self.position, identity, [(r.outcome, r.age) for r in results]
                 )

@@ -16,6 +16,7 @@ from reports.device_ids import matches
 from reports.drift import discount_faults, find_drift
 from reports.findings import Finding, Standing
 from reports.grouping import group_roughly
+from reports.layers import judge_layers
 from reports.model import COUNTS, DeviceReport, ErrorStatistics, Report
 from reports.store import Store
 from reports.table import FAIL, PASS, UNSUPPORTED, Table
@@ -51,7 +52,7 @@ def assemble(
     past = [ErrorStatistics(**row) for store in stores for row in store.note("past statistics", [])]
     faults = reduce(_merge, map(_findings, stores))
     discount_faults(table, faults)
-    drifts, statistics = find_drift(table, devices, past)
+    drifts, statistics, drifting = find_drift(table, devices, past)
     findings = faults + drifts
     if baseline is None and (
         stored := next(filter(None, (store.note("baseline") for store in stores)), None)
@@ -72,6 +73,7 @@ def assemble(
         findings=findings,
         statistics=statistics,
         problems=[problem for store in stores for problem in _problems(store)],
+        model=judge_layers(stores, table, faults, drifting),
     )
     add_trends(report, max((store.note("earlier", []) for store in stores), key=len))
     return report

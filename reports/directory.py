@@ -7,6 +7,7 @@ from typing import Any
 
 from property_tests.case import Case
 from reports.findings import Finding, Standing
+from reports.layers import Network
 from reports.model import Report
 from reports.render import html, junit, markdown
 
@@ -54,7 +55,11 @@ def summary(report: Report) -> dict[str, Any]:
         "devices": [asdict(device) for device in report.devices],
         "findings": [_brief(finding) for finding in report.findings if finding.devices],
         "fixed": [_brief(finding) for finding in report.findings if finding.standing is Standing.FIXED],
-    }
+    } | ({"model": _model(report.model)} if report.model else {})
+
+
+def _model(network: Network) -> dict[str, Any]:
+    return asdict(network) | {"layers": [asdict(one) | {"cases": len(one.cases)} for one in network.layers]}
 
 
 def _brief(finding: Finding) -> dict[str, Any]:

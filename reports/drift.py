@@ -37,7 +37,8 @@ Flag = tuple[Group, Signal]
 
 def find_drift(
     table: Table, devices: Sequence[DeviceReport], past: Sequence[ErrorStatistics]
-) -> tuple[list[Finding], list[ErrorStatistics]]:
+) -> tuple[list[Finding], list[ErrorStatistics], dict[tuple[str, int], str]]:
+    """Also gives the finding of each device and case that shows one."""
     groups = [group for device in devices for group in _groups(table, device.id)]
     before = {_key(statistics): statistics for statistics in past}
     everyone = _log_totals(table, [device.id for device in devices])
@@ -54,11 +55,17 @@ def find_drift(
             signal = significance.against_past(group.statistics, then, len(groups))
         if signal:
             flags.append((group, signal))
-    findings = [
-        _finding(table, symptom, related, groups, by_id)
-        for symptom, related in _by_cause(flags, by_id).items()
-    ]
-    return findings, [group.statistics for group in groups if group.statistics]
+    findings, drifting = [], {}
+    for symptom, related in _by_cause(flags, by_id).items():
+        findings.append(_finding(table, symptom, related, groups, by_id))
+        drifting |= {(g.device, case): findings[-1].id for g, found in related for case in _showing(g, found)}
+    return findings, [group.statistics for group in groups if group.statistics], drifting
+
+
+def _showing(group: Group, signal: Signal) -> list[int]:
+    """A signal in a pool of operators may take in healthy cases. Those that are odd by themselves stay."""
+    odd = (group.rms > significance.LEVELS[-1][0]) | (np.abs(group.bias) > significance.MIN_BIAS["sums"])
+    return group.case[signal.cases if group.statistics else signal.cases & odd].tolist()
 
 
 def discount_faults(table: Table, faults: Sequence[Finding]) -> None:

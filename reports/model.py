@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reports.findings import Finding, Standing
+from reports.layers import Network
 
 COUNTS = ("pass", "rejected", "unsupported", "fail", "not_run")
 
@@ -74,6 +75,7 @@ class Report:
     statistics: list[ErrorStatistics] = field(default_factory=list)
     trend: list[TrendPoint] = field(default_factory=list)  # oldest first, ending with this run; or empty
     problems: list[str] = field(default_factory=list)  # each makes the run incomplete
+    model: Network | None = None
 
     @property
     def complete(self) -> bool:

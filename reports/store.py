@@ -55,13 +55,17 @@ class CaseBatch:
     def of(cases: Sequence[Case]) -> "CaseBatch":
         rows = [
             (
-                int(c.digest()[:15], 16),
+                key_of(c),
                 f"{c.op} {SPECS[c.op].lead(c).dtype} {aspect_of(c) or '-'}",
                 classes_of(c),
             )
             for c in cases
         ]
         return CaseBatch(zlib.compress(json.dumps([case.to_dict() for case in cases]).encode()), rows)
+
+
+def key_of(case: Case) -> int:
+    return int(case.digest()[:15], 16)
 
 
 def unpack(packed: bytes) -> list[Case]:

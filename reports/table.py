@@ -48,6 +48,7 @@ class Table:
         keys = np.concatenate([_with_occurrence(rows["digest"]) for rows in cases])
         _, self._origin, position = np.unique(keys, return_index=True, return_inverse=True)
         everything = np.concatenate(cases)
+        self.keys = everything["digest"][self._origin]
         self.stratum, self.classes = everything["stratum"][self._origin], everything["classes"][self._origin]
 
         self.results: dict[str, Results] = {}

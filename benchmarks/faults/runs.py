@@ -40,7 +40,7 @@ class Cases(NamedTuple):
 
     def outcomes(self, bench: Bench) -> Iterator[Outcome]:
         for batch in self.batches():
-            for trial in _pack_trials(batch.packed, BATCH):
+            for trial in _pack_trials(batch.packed, BATCH, 0):
                 yield bench.run([trial], TIMEOUT)[0].outcome
 
     @contextmanager

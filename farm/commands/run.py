@@ -1,9 +1,10 @@
 """`farm run`."""
 
 import itertools
+import re
 import secrets
 from contextlib import chdir, closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from farm.errors import UsageError
 
 if TYPE_CHECKING:
     from farm.plan import Plan
+    from reports.layers import Network
     from reports.store import CaseBatch
 
 DEFAULT_CASES = 2000
@@ -33,6 +35,10 @@ DEFAULT_CASES = 2000
 )
 @click.option(
     "--from", "case_file", type=options.PATH, help="Run these cases, one a line, instead of drawing."
+)
+@click.option("--model", type=options.PATH, help="Run the layers of this ONNX model instead of drawing.")
+@click.option(
+    "--dim", "dims", multiple=True, metavar="NAME=LENGTH", help="Set a symbolic length.  [default: 1]"
 )
 @options.device
 @options.target
@@ -59,10 +65,13 @@ def run(context: click.Context, /, **given: Any) -> None:
         ("address", "no_ray"),
         ("case_file", "cases"),
         ("case_file", "duration"),
+        *(("model", other) for other in ("case_file", "cases", "duration")),
     ):
         if given[one] and given[other]:
             names = (param.opts[0] for param in context.command.params if param.name in (one, other))
             raise UsageError(f"{' and '.join(names)} exclude each other")
+    if given["dims"] and not (given["model"] or given["resume"]):
+        raise UsageError("--dim needs --model")
     typed = {name for name in given if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
     context.exit(_resume(given, typed) if given["resume"] else _start(given))
 
@@ -75,10 +84,11 @@ def _start(given: dict[str, Any]) -> int:
     from farm.knowledge import load_baseline, starting_notes
     from reports.device_ids import matches
 
-    plan, batches = _plan(given)
+    plan, batches, model = _plan(given)
     config, console = load_config(given["config"]), Console(stderr=True)
     notes = starting_notes(plan.ops, load_baseline(given["baseline"]), given["earlier"])
     notes["expected"] = [p for p in config.expect if not plan.devices or matches(p, plan.devices)]
+    notes |= {"model": asdict(model)} if model else {}
     folder = given["out"] or options.RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     run.refuse_if_used(folder)
     with (
@@ -98,13 +108,18 @@ def _resume(given: dict[str, Any], typed: set[str]) -> int:
     from farm.config import load_config
     from farm.knowledge import load_baseline
     from farm.plan import Plan
+    from reports.render.wording import printable
     from reports.store import Store
 
     folder, console = given["resume"], Console(stderr=True)
     with Store(folder) as store:
         if (stored := store.note("plan")) is None:
             raise UsageError(f"--resume {folder}: that run was stopped before it began; start it anew")
+        dims = store.note("model", {}).get("dims", {})
     plan = Plan(**stored)
+    if (given["model"] and given["model"].name != plan.title) or _dims(given).items() - dims.items():
+        settings = "".join(f" with {name}={length}" for name, length in dims.items())
+        raise UsageError(printable(f"--model or --dim: the run to resume checks {plan.title}{settings}"))
     asked = {"seed": plan.seed, "cases": plan.cases, "duration": plan.duration, "out": folder}
     for name, value in asked.items():
         if name in typed and given[name] != value:
@@ -136,19 +151,27 @@ def _settings(given: dict[str, Any]) -> dict[str, tuple[str, Any]]:
     } | {name: (name, given[name]) for name in ("address", "no_ray", "timeout", "patience")}
 
 
-def _plan(given: dict[str, Any]) -> "tuple[Plan, list[CaseBatch]]":
+def _plan(given: dict[str, Any]) -> "tuple[Plan, list[CaseBatch], Network | None]":
+    from farm.feed import cuts_of
     from farm.files import read_cases
     from farm.plan import Plan
     from reports.store import BATCH, CaseBatch
 
-    if not (given["suite"] or given["ops"] or given["case_file"]):
-        raise UsageError("say what to run: --suite conv, --op NAME or --from FILE")
-    ops, batches = _chosen_ops(given), []
+    if not (given["suite"] or given["ops"] or given["case_file"] or given["model"]):
+        raise UsageError("say what to run: --suite conv, --op NAME, --from FILE or --model FILE")
+    ops, model, listed = _chosen_ops(given), None, []
+    seed = secrets.randbelow(10**9) if given["seed"] is None else given["seed"]
     title = ", ".join(ops) if given["ops"] else given["suite"]
     cases = None if given["duration"] else given["cases"] or DEFAULT_CASES
-    if path := given["case_file"]:
-        wanted = (case for case in read_cases(path) if case.op in ops)
+    batches, cuts = list[CaseBatch](), list[int]()
+    if path := given["case_file"] or given["model"]:
+        if given["model"]:
+            from farm.models.layers import read_layers
+
+            model, listed = read_layers(path, _dims(given), ops, seed)
+        wanted = (case for case in listed or read_cases(path) if case.op in ops)
         while chunk := list(itertools.islice(wanted, BATCH)):
+            cuts += [len(batches) * BATCH + cut for cut in cuts_of(chunk)]
             batches.append(CaseBatch.of(chunk))
         if not batches:
             raise UsageError(f"{path}: holds no case of {title}")
@@ -157,15 +180,25 @@ def _plan(given: dict[str, Any]) -> "tuple[Plan, list[CaseBatch]]":
     plan = Plan(
         title=title,
         ops=ops,
-        seed=secrets.randbelow(10**9) if given["seed"] is None else given["seed"],
+        seed=seed,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         cases=cases,
         duration=given["duration"],
         drawn=not batches,
+        cuts=cuts,
         cwd=str(Path.cwd()),
         **dict(_settings(given).values()),
     )
-    return plan, batches
+    return plan, batches, model
+
+
+def _dims(given: dict[str, Any]) -> dict[str, int]:
+    dims = {}
+    for setting in given["dims"]:
+        if not (match := re.fullmatch(r"(.+)=\s*([1-9][0-9]{0,8})", setting.strip())):
+            raise UsageError(f"--dim {setting}: write a name and a positive length, such as N=4")
+        dims[match[1].strip()] = int(match[2])
+    return dims
 
 
 def _chosen_ops(given: dict[str, Any]) -> list[str]:

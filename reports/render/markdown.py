@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from reports.findings import Finding, Standing
+from reports.layers import Network
 from reports.model import COUNTS, DeviceReport, Report
 from reports.render import wording
 
@@ -23,6 +24,7 @@ def render(report: Report) -> str:
         _code(wording.overview(report)) + (f" Other findings: {others}." if others else ""),
         _first([f"- **Warning:** {_code(warning)}" for warning in warnings], "warning"),
         _first([_finding(finding) for finding in findings], "finding"),
+        *(_model(report.model) if report.model else []),
         _row(["Device", *(name.replace("_", " ") for name in COUNTS), "coverage"])
         + "\n"
         + _row([":--", *["--:"] * (len(COUNTS) + 1)])
@@ -55,6 +57,16 @@ def _finding(finding: Finding) -> str:
         f"   - {_code(finding.summary)}\n"
         f"   - {_code(wording.repro_line(finding), limit=None)}"
     )
+
+
+def _model(model: Network) -> list[str]:
+    layers = [
+        f"- **{layer.status.capitalize()}:** {_code(wording.some(layer.nodes))}"
+        f" on {_code(wording.some(layer.devices_with(layer.status)))}"
+        for layer in model.layers
+        if layer.status in ("fail", "drift")
+    ]
+    return [_code(wording.model_overview(model)), _first(layers, "layer")]
 
 
 def _device(device: DeviceReport) -> str:

@@ -9,12 +9,15 @@ from rich.text import Text
 
 from property_tests.outcome import Fault
 from reports.findings import Finding, Standing
+from reports.layers import Network
 from reports.model import COUNTS, DeviceReport, Report
 from reports.render import wording
 
 MAX_FINDINGS = 20
+MAX_LAYERS = 40
 MAX_MESSAGE_LINES = 6
 HEADINGS = ("pass", "rejected", "unsupported", "fail", "not run", "coverage")
+LAYER_STYLES = {"fail": "bold red"}
 VERDICT_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 STANDING_STYLES = {Standing.NEW: "bold red", Standing.FIXED: "bold green"}
 
@@ -27,6 +30,8 @@ def show(report: Report, folder: Path, console: Console) -> None:
     console.print()
     if (hidden := len(report.findings) - MAX_FINDINGS) > 0:
         console.print(_text(f"See the report for {wording.counted(hidden, 'more finding')}."))
+    if report.model:
+        _show_model(report.model, console)
     for warning in filter(None, [*wording.problems(report), wording.coverage_warning(report)]):
         console.print(_text(warning, "yellow"), soft_wrap=True)
     console.print(_text(f"Report: {folder / 'report.html'}"), soft_wrap=True)
@@ -75,6 +80,26 @@ def _figures(device: DeviceReport) -> list[Text]:
         for name in COUNTS
     ]
     return [*counts, Text(f"{wording.reached(device.coverage):.0%}", "yellow" * wording.is_thin(device))]
+
+
+def _show_model(model: Network, console: Console) -> None:
+    def show(label: str, line: str, style: str = "bold yellow") -> None:
+        console.print(Text.assemble((label, style), wording.printable(line)), soft_wrap=True)
+
+    troubled = [layer for layer in model.layers if layer.status != "pass"]
+    for layer in troubled[:MAX_LAYERS]:
+        label, style = layer.status.replace("_", " ").upper(), LAYER_STYLES.get(layer.status, "bold yellow")
+        show(label, f" {wording.some(layer.nodes, 8)} ({layer.op_type}): {layer.description}", style)
+        where = [f"{s.replace('_', ' ')} on {wording.some(d)}" for s, d in wording.troubles(layer).items()]
+        show("", "  " + "; ".join([*where, *(f"finding {finding}" for finding in layer.findings)]))
+    hidden = max(0, len(troubled) - MAX_LAYERS)
+    for heading, omitted in wording.omissions(model).items():
+        for group in omitted[:MAX_LAYERS]:
+            show(heading.upper(), f" {wording.some(group.nodes, 8)} ({group.op_type}): {group.reason}")
+        hidden += len(omitted[MAX_LAYERS:])
+    if hidden:
+        show("", f"See the report for {wording.counted(hidden, 'more layer')}.")
+    show("", wording.model_overview(model))
 
 
 def _show_finding(finding: Finding, folder: Path, console: Console) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from property_tests.case import Case
 from reports.findings import Drift, Finding, Standing
+from reports.layers import STATUSES, Layer, Network, Omitted
 from reports.model import Coverage, DeviceReport, Report
 
 THIN_COVERAGE = 0.5  # of the pairs of parameter classes
@@ -80,7 +81,29 @@ def coverage_warning(report: Report) -> str:
     thin = [device.id for device in report.devices if is_thin(device) and not device.checked_nothing]
     where = "every device" if len(thin) == len(report.devices) else some(thin)
     warning = f"Thin coverage: under {THIN_COVERAGE:.0%} of the pairs of parameter classes ran on {where}"
-    return warning if thin else ""
+    return warning if thin and not report.model else ""  # a model is not meant to cover the parameters
+
+
+def model_overview(model: Network) -> str:
+    statuses = Counter(layer.status for layer in model.layers)
+    tally = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in statuses.items())
+    nodes = len({node for layer in model.layers for node in layer.nodes})
+    parts = [f"{counted(len(model.layers), 'distinct layer')} in {counted(nodes, 'node')}: {tally}"]
+    for heading, omitted in omissions(model).items():
+        parts.append(f"{heading}: {counted(sum(len(group.nodes) for group in omitted), 'node')}")
+    if model.dims:
+        parts.append("With " + " ".join(f"--dim {name}={length}" for name, length in model.dims.items()))
+    return ". ".join(parts) + "."
+
+
+def troubles(layer: Layer) -> dict[str, list[str]]:
+    """The devices on which it did not simply pass, by status."""
+    return {status: devices for status in STATUSES[:-1] if (devices := layer.devices_with(status))}
+
+
+def omissions(model: Network) -> dict[str, list[Omitted]]:
+    groups = {"Not mapped": model.unmapped, "Too large": model.too_large}
+    return {heading: omitted for heading, omitted in groups.items() if omitted}
 
 
 def operators(finding: Finding) -> list[str]:

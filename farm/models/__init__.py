@@ -1,0 +1,1 @@
+"""From ONNX graphs to cases. Only `graph` needs the optional onnx package."""
