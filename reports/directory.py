@@ -7,8 +7,7 @@ from typing import Any
 
 from property_tests.case import Case
 from reports.findings import Finding, Standing
-from reports.layers import Network
-from reports.model import Report
+from reports.model import Network, Report
 from reports.render import html, junit, markdown
 
 FORMAT = 1

@@ -2,58 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from property_tests.case import Case
 from reports.findings import Finding
+from reports.model import STATUSES, Layer, Network, Omitted
 from reports.store import Failure, Store, key_of
 from reports.table import FAIL, PASS, Table
-
-STATUSES = ("fail", "drift", "not_run", "unsupported", "pass")  # the worst first
-
-
-@dataclass
-class Layer:
-    nodes: list[str]  # all that give the same cases
-    op_type: str
-    description: str
-    cases: list[int]  # their keys in the store
-    status: str = "not_run"  # the worst on any device
-    devices: dict[str, str] = field(default_factory=dict)  # the worst status of its cases on each
-    findings: list[str] = field(default_factory=list)
-
-    def devices_with(self, status: str) -> list[str]:
-        return [device for device, own in self.devices.items() if own == status]
-
-
-@dataclass
-class Omitted:
-    nodes: list[str]
-    op_type: str
-    reason: str
-
-
-@dataclass
-class Network:
-    dims: dict[str, int]  # what its symbolic lengths were set to
-    layers: list[Layer]
-    unmapped: list[Omitted]
-    too_large: list[Omitted]
-
-    @staticmethod
-    def of(notes: Sequence[Mapping[str, Any]]) -> "Network":
-        """Of one run or several. A layer that they share has the cases of all."""
-        layers: dict[tuple[str, ...], Layer] = {}
-        for layer in (Layer(**data) for note in notes for data in note["layers"]):
-            first = layers.setdefault((layer.op_type, layer.description, *layer.nodes), layer)
-            first.cases = list(dict.fromkeys(first.cases + layer.cases))
-        unmapped, too_large = (
-            list({str(data): Omitted(**data) for note in notes for data in note[name]}.values())
-            for name in ("unmapped", "too_large")
-        )
-        dims = {name: length for note in notes for name, length in note["dims"].items()}
-        return Network(dims, list(layers.values()), unmapped, too_large)
 
 
 def judge_layers(
@@ -62,7 +17,7 @@ def judge_layers(
     """`drifting` has the finding of each device and table position that stands out."""
     if not (notes := list(filter(None, (store.note("model") for store in stores)))):
         return None
-    network = Network.of(notes)
+    network = _merged(notes)
     seen: dict[tuple[str, int], str] = {}
     blamed: dict[int, set[str]] = defaultdict(set)
     for device, results in table.results.items():
@@ -84,6 +39,20 @@ def judge_layers(
         layer.findings = sorted({finding for key in layer.cases for finding in blamed[key]})
     network.layers.sort(key=lambda layer: STATUSES.index(layer.status))
     return network
+
+
+def _merged(notes: Sequence[Mapping[str, Any]]) -> Network:
+    """Of one run or several. A layer that they share has the cases of all."""
+    layers: dict[tuple[str, ...], Layer] = {}
+    for layer in (Layer(**data) for note in notes for data in note["layers"]):
+        first = layers.setdefault((layer.op_type, layer.description, *layer.nodes), layer)
+        first.cases = list(dict.fromkeys(first.cases + layer.cases))
+    unmapped, too_large = (
+        list({str(data): Omitted(**data) for note in notes for data in note[name]}.values())
+        for name in ("unmapped", "too_large")
+    )
+    dims = {name: length for note in notes for name, length in note["dims"].items()}
+    return Network(dims, list(layers.values()), unmapped, too_large)
 
 
 def _explanations(failure: Failure, case: Case, faults: Sequence[Finding]) -> list[str]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reports.findings import Finding, Standing
-from reports.layers import Network
 
 COUNTS = ("pass", "rejected", "unsupported", "fail", "not_run")
+STATUSES = ("fail", "drift", "not_run", "unsupported", "pass")  # of a layer, the worst first
 
 
 @dataclass
@@ -61,6 +61,35 @@ class TrendPoint:
     findings: int  # other than drift
     drifts: int
     complete: bool
+
+
+@dataclass
+class Layer:
+    nodes: list[str]  # all that give the same cases
+    op_type: str
+    description: str
+    cases: list[int]  # their keys in the store
+    status: str = "not_run"  # the worst on any device
+    devices: dict[str, str] = field(default_factory=dict)  # the worst status of its cases on each
+    findings: list[str] = field(default_factory=list)
+
+    def devices_with(self, status: str) -> list[str]:
+        return [device for device, own in self.devices.items() if own == status]
+
+
+@dataclass
+class Omitted:
+    nodes: list[str]
+    op_type: str
+    reason: str
+
+
+@dataclass
+class Network:
+    dims: dict[str, int]  # what its symbolic lengths were set to
+    layers: list[Layer]
+    unmapped: list[Omitted]
+    too_large: list[Omitted]
 
 
 @dataclass

@@ -17,7 +17,7 @@ from farm.errors import UsageError
 
 if TYPE_CHECKING:
     from farm.plan import Plan
-    from reports.layers import Network
+    from reports.model import Network
     from reports.store import CaseBatch
 
 DEFAULT_CASES = 2000

@@ -14,7 +14,7 @@ from farm.models.rules.pointwise import quantized
 from property_tests.case import Case, CaseError
 from property_tests.operators import SPECS
 from property_tests.schema import check_runnable, unknown
-from reports.layers import Layer, Network, Omitted
+from reports.model import Layer, Network, Omitted
 from reports.render.wording import printable, some
 from reports.store import key_of
 

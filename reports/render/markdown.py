@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 
 from reports.findings import Finding, Standing
-from reports.layers import Network
-from reports.model import COUNTS, DeviceReport, Report
+from reports.model import COUNTS, DeviceReport, Network, Report
 from reports.render import wording
 
 MAX_ROWS = 20

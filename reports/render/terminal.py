@@ -9,8 +9,7 @@ from rich.text import Text
 
 from property_tests.outcome import Fault
 from reports.findings import Finding, Standing
-from reports.layers import Network
-from reports.model import COUNTS, DeviceReport, Report
+from reports.model import COUNTS, DeviceReport, Network, Report
 from reports.render import wording
 
 MAX_FINDINGS = 20

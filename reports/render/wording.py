@@ -10,8 +10,7 @@ from pathlib import Path
 
 from property_tests.case import Case
 from reports.findings import Drift, Finding, Standing
-from reports.layers import STATUSES, Layer, Network, Omitted
-from reports.model import Coverage, DeviceReport, Report
+from reports.model import STATUSES, Coverage, DeviceReport, Layer, Network, Omitted, Report
 
 THIN_COVERAGE = 0.5  # of the pairs of parameter classes
 

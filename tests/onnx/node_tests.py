@@ -17,6 +17,8 @@ from farm.models.graph import Graph
 from farm.models.node import Unmappable, need
 from farm.models.rules import translate
 from property_tests.case import STORAGE
+from property_tests.precision import OPENCL, Precision
+from property_tests.trial import Trial
 
 
 def as_array(data):
@@ -46,12 +48,8 @@ def carry_out(test, execute, channels_last=False):
         if (value := graph.values[info.name]) and isinstance(data, np.ndarray | np.generic):
             graph.values[info.name] = replace(value, shape=data.shape, data=np.asarray(data))
     for proto in graph.steps():
-        try:
-            node = replace(graph.node(proto), channels_last=channels_last, execute=with_stored_inputs)
-            graph.record(proto, translate(node))
-        except Unmappable as reason:
-            reason.op_type = proto.op_type
-            raise
+        node = replace(graph.node(proto), channels_last=channels_last, execute=with_stored_inputs)
+        graph.record(proto, translate(node))
     outputs = [graph.values.get(info.name) for info in test.model.graph.output]
     need(all(value and value.data is not None for value in outputs), "it computes nothing but constants")
     return [value.data for value in outputs]
@@ -61,26 +59,38 @@ def expected(test):
     return [np.asarray(as_array(data)) for data in test.data_sets[0][1]]
 
 
+def by_reference(case, inputs, part="value"):
+    """The judge as an executor. `part` may also be an end of its intervals."""
+    (outputs,) = Trial(case, None, [inputs]).expected(Precision(OPENCL))
+    arrays = {name: getattr(output, part) for name, output in outputs.items()}
+    with np.errstate(all="ignore"):
+        return {name: array.astype(STORAGE[case.tensors[name].dtype]) for name, array in arrays.items()}
+
+
 @cache
-def load():
+def sorted_out():
+    """The tests that map, each with its cases; and the names of the others, by reason."""
     with warnings.catch_warnings(action="ignore"):
-        return load_model_tests(kind="node")
-
-
-def sort_out(execute):
-    """The tests that map, each with its cases and its outputs; and the names of the others, by reason."""
+        tests = load_model_tests(kind="node")
     mapped, others = [], defaultdict(list)
-    for test in load():
+    for test in tests:
         cases = []
 
         def noting(case, inputs, cases=cases):
             cases.append(case)
-            return execute(case, inputs)
+            return by_reference(case, inputs)
 
         try:
-            outputs = carry_out(test, noting)
+            carry_out(test, noting)
             need(cases, "it computes nothing but constants")
-            mapped.append((test, cases, outputs))
+            mapped.append((test, cases))
         except Unmappable as reason:
             others[str(reason)].append(test.name.removeprefix("test_"))
     return mapped, others
+
+
+if __name__ == "__main__":
+    mapped, others = sorted_out()
+    print(f"onnx {onnx.__version__}: {len(mapped)} tests map, {sum(map(len, others.values()))} do not")
+    for reason, names in sorted(others.items(), key=lambda item: -len(item[1])):
+        print(f"{len(names):4} {reason}" + ("" if "--counts" in sys.argv else f": {' '.join(names)}"))
