@@ -58,6 +58,16 @@ class Value:
     def transposed(self, *order: int) -> "Value":
         return self.moved(lambda array: array.transpose(order or None))
 
+    def part(self, index: Any) -> "Value":
+        return self.moved(lambda array: array[index])
+
+    @staticmethod
+    def joined(parts: Sequence["Value"], axis: int) -> "Value":
+        shape, arrays = list(parts[0].shape), [part.data for part in parts if part.data is not None]
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        data = np.concatenate(arrays, axis) if len(arrays) == len(parts) else None
+        return replace(parts[0], shape=tuple(shape), data=data)
+
     def spec(self) -> TensorSpec:
         dtype = NARROWED.get(self.dtype, self.dtype)
         return TensorSpec(self.shape or (1,), dtype, self.layout, scale=self.scale, offset=self.offset)
@@ -107,7 +117,7 @@ class Node:
     def image(self, value: Value) -> Value:
         """One of ONNX's NCHW tensors in the layout that is being tried."""
         need(3 <= value.rank <= 5, "it has more than three spatial axes, or none")
-        value = value.moved(lambda array: array[:, :, None]) if value.rank == 3 else value
+        value = value.part(np.s_[:, :, None]) if value.rank == 3 else value
         if not self.channels_last:
             return value
         layout = "NHWC" if value.rank == 4 else "NDHWC"
@@ -138,7 +148,7 @@ Rule = Callable[[Node], Value | Sequence[Value]]
 
 
 def _case(op: str, params: Mapping[str, Any], given: Mapping[str, Value]) -> Case:
-    need(op in SPECS, "no operator does this")
+    need(op in SPECS, f"there is no {op}")
     spec, tensors = SPECS[op], {name: value.spec() for name, value in given.items()}
     inputs = {name: tensor for name, tensor in tensors.items() if name not in spec.outputs}
     need(all(tensor.size for tensor in tensors.values()), "a tensor is empty")

@@ -12,7 +12,7 @@ SCATTERS = {"none": "update", "add": "add", "max": "max", "min": "min"}
 
 
 def concatenate(node: Node, parts: Sequence[Value], axis: int) -> Value:
-    return node.run("ConcatenateLayer", {"axis": axis}, **{f"src{n}": part for n, part in enumerate(parts)})
+    return node.run("ConcatenateLayer", {"axis": axis}, **{f"src{n or ''}": part for n, part in enumerate(parts)})
 
 
 def _reshape(node: Node) -> Value:
@@ -30,7 +30,7 @@ def _split(node: Node) -> list[Value]:
     return list(node.run_all("Split", {"axis": node.axis(), "sizes": sizes}, src=node[0]).values())
 
 
-def _sliced(node: Node, src: Value, cuts: dict[int, slice]) -> Value:
+def sliced(node: Node, src: Value, cuts: dict[int, slice]) -> Value:
     starts, ends, strides = zip(
         *(cuts.get(axis, slice(None)).indices(length) for axis, length in enumerate(src.shape)), strict=True
     )
@@ -43,7 +43,7 @@ def _slice(node: Node) -> Value:
     starts, ends = node.get("starts", at=1), node.get("ends", at=2)
     axes, steps = node.get("axes", range(len(starts)), at=3), node.get("steps", [1] * len(starts), at=4)
     cuts = {axis % node[0].rank: slice(*cut) for axis, *cut in zip(axes, starts, ends, steps, strict=True)}
-    return _sliced(node, node[0], cuts)
+    return sliced(node, node[0], cuts)
 
 
 def _pad(node: Node) -> Value:
@@ -54,7 +54,7 @@ def _pad(node: Node) -> Value:
     if min(pads) < 0:
         cuts = {a: slice(max(0, -before), min(0, after) or None) for a, (before, after) in sides.items()}
         need(all(range(src.shape[axis])[cut] for axis, cut in cuts.items()), "a tensor is empty")
-        src = _sliced(node, src, cuts)
+        src = sliced(node, src, cuts)
     params = {
         "padding": [[max(0, side) for side in sides.get(axis, (0, 0))] for axis in range(src.rank)],
         "constant_value": np.ravel(node.get("value", 0, at=2)).item(),

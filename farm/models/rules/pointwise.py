@@ -100,6 +100,8 @@ def _unary(op: str, node: Node) -> Value:
 
 def _binary(node: Node, op_type: str = "") -> Value:
     need("axis" not in node.attributes, "it broadcasts as before opset 7")
+    if node.op_type == "Pow" and node[0].dtype != node[1].dtype:
+        return combine(node, "Pow", node[0], node.run("Cast", {"dtype": node[0].spec().dtype}, src=node[1]))
     if len(node.operands) == 1:
         return _unary("Copy", node)
     return reduce(partial(combine, node, op_type or node.op_type), node.operands)
@@ -139,9 +141,10 @@ def _where(node: Node, *operands: Value) -> Value:
     return node.run("Select", **dict(zip(("condition", "src0", "src1"), operands, strict=True)))
 
 
-def _dropout(node: Node) -> Value:
-    need(not node.get("training mode", at=2), "it is in training mode")
-    return _unary("Copy", node)
+def _dropout(node: Node) -> list[Value]:
+    need(not (node.get("training mode", at=2) and node.get("ratio", 0.5, at=1)), "it is in training mode")
+    mask = {"value": 1, "shape": node[0].spec().shape, "dtype": "U8"}
+    return [_unary("Copy", node), *[node.run("Fill", mask) for _ in range(1, node.used)]]
 
 
 def _cast(node: Node) -> Value:

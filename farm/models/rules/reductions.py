@@ -24,7 +24,9 @@ REDUCTIONS = {
 
 def _axes(node: Node) -> list[int]:
     axes = node.get("axes", at=1)
-    need(axes or not node.get("noop_with_empty_axes"), "it reduces no axis")
+    if not axes and node.get("noop_with_empty_axes"):
+        need(node.op_type in ("ReduceSum", "ReduceProd", "ReduceMin", "ReduceMax"), "it reduces no axis")
+        return []
     return sorted({axis % node[0].rank for axis in axes} if axes else range(max(1, node[0].rank)))
 
 
@@ -34,6 +36,8 @@ def _reduce(node: Node) -> Value:
     for axis in _axes(node):
         value = node.run("ReductionOperation", {"axis": axis, "operation": operation}, src=value)
         operation = operation.removesuffix("_square")
+    if value is node[0]:
+        return node.run("Copy", src=value)
     if last == "sqrt":
         return activate(node, value, last)
     return node.run(last, src=value) if last else value

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from farm.models.node import Node, Rule, Value, need
 from farm.models.rules.pointwise import quantized, scaled
 
@@ -35,6 +37,11 @@ def _halves(total: int, mode: str) -> tuple[int, int]:
 def _convolution(node: Node) -> Value:
     src, weights, groups = node[0], node[1], node.get("group")
     params = _geometry(node, weights.shape[2:]) | {"groups": groups}
+    if src.rank == 5:
+        need(params.pop("groups") == 1, "Conv3D has no groups")
+        src, weights = replace(node, channels_last=True).image(src), weights.transposed(2, 3, 4, 1, 0)
+        weights = replace(weights, layout=src.layout)
+        return node.run("Conv3D", params, src=src, weights=weights, biases=node.optional(2))
     tensors = {"src": node.image(src), "weights": node.image(weights), "biases": node.optional(2)}
     dst = node.run("ConvolutionLayer", params, **tensors)
     if groups == src.shape[1] > 1:  # an application may call either
@@ -47,6 +54,33 @@ def _convolution(node: Node) -> Value:
 def _linear_convolution(node: Node) -> Value:
     inputs = [quantized(node, 0), quantized(node, 3), node.optional(8)]
     return _convolution(replace(node, inputs=inputs, outputs=[quantized(node, 5, node.output)]))
+
+
+def _deconvolution(node: Node) -> Value:
+    """Dilation, and an output that reaches past the last tap, become zeros in the weights."""
+    need(node[0].rank < 5, "deconvolution has two spatial axes")
+    src, weights, dst = (v.part(np.s_[:, :, None]) if v.rank == 3 else v for v in (node[0], node[1], node.output))
+    geometry, crops = _geometry(node, node[1].shape[2:]), list[int]()
+    for axis, added in enumerate([0, 0, *node.get("output_padding", [])][-2:]):
+        reach = geometry["dilation"][axis] * (weights.shape[2 + axis] - 1) + 1
+        total = geometry["stride"][axis] * (src.shape[2 + axis] - 1) + reach - dst.shape[2 + axis]
+        is_implied = node.get("output_shape") or node.get("auto_pad").startswith("SAME")
+        before = _halves(total + added, node.get("auto_pad"))[0] if is_implied else geometry["pad"][2 * axis]
+        crops += [before, total - before]
+    if min(crops) < 0 or max(geometry["dilation"]) > 1:
+        spread = {"stride": geometry["dilation"], "pad": [max(0, -crop) for crop in crops]}
+        weights = replace(node, outputs=[]).run("DeconvolutionLayerUpsample", spread, src=node.image(weights))
+    params, parts = {"stride": geometry["stride"], "pad": [max(0, crop) for crop in crops]}, []
+    depth, filters, biases = src.shape[1] // node.get("group"), weights.shape[1], node.optional(2)
+    for group in range(node.get("group")):
+        channels = slice(group * depth, (group + 1) * depth)
+        tensors = {
+            "src": node.image(src.part(np.s_[:, channels])),
+            "weights": node.image(weights.part(channels).transposed(1, 0, 2, 3)),
+            "biases": biases and biases.part(slice(group * filters, (group + 1) * filters)),
+        }
+        parts.append(node.run("DeconvolutionLayer", params, **tensors))
+    return Value.joined(parts, 1)
 
 
 def _pool(pool_type: str, node: Node) -> list[Value]:
@@ -96,6 +130,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("LpPool", "GlobalLpPool"), partial(_pool, "l2")),
     **dict.fromkeys(("MaxPool", "GlobalMaxPool"), partial(_pool, "max")),
     "Conv": _convolution,
+    "ConvTranspose": _deconvolution,
     "MaxUnpool": _unpool,
     "QLinearConv": _linear_convolution,
 }
