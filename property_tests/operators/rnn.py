@@ -8,7 +8,7 @@ import numpy as np
 from property_tests.activations import activate, activation_knobs, activation_params
 from property_tests.case import Case, TensorSpec
 from property_tests.estimate import Estimate
-from property_tests.fills import Role
+from property_tests.fills import INTEGER_FILLS, Role
 from property_tests.knobs import Settings, Size
 from property_tests.precision import Precision
 from property_tests.spec import (
@@ -22,10 +22,25 @@ from property_tests.spec import (
     wrong_bias,
 )
 
+STEPS = 4
+MAX_UNITS = 513  # the recurrent weights grow as their square
+
+
+def feedback_bits(terms: int) -> int:
+    """Weights in [-1, 1] that are halved so often sum to at most 2 in size, so a step keeps bounds narrow."""
+    return terms.bit_length() - 2
+
+
+def damped(filled: np.ndarray, bits: int) -> np.ndarray:
+    """Halved `bits` times, apart from elements that would become subnormal."""
+    smaller = filled * filled.dtype.type(2.0 ** -max(bits, 0))
+    return np.where(np.abs(smaller) < np.finfo(filled.dtype).tiny, filled, smaller)
+
 
 class Recurrent(Spec):
     ops: ClassVar = {"RNNLayer": 6}
     suite = "rnn"
+    steps = STEPS
     inputs: ClassVar = {
         "src": Role.DATA,
         "weights": Role.WEIGHTS,
@@ -44,7 +59,12 @@ class Recurrent(Spec):
     }
 
     def aim(self, settings: Settings) -> Settings:
-        return settings | {"units": min(settings["units"], 513)}  # its weights grow as the square
+        return settings | {"units": min(settings["units"], MAX_UNITS)}
+
+    def data(self, case: Case, name: str, filled: np.ndarray) -> np.ndarray:
+        """Small integers stay as they are: while their sums are exact, no error grows."""
+        is_damped = name == "recurrent_weights" and case.fill not in INTEGER_FILLS
+        return damped(filled, feedback_bits(filled.shape[-1])) if is_damped else filled
 
     def assemble(self, settings: Settings) -> tuple[dict[str, TensorSpec], dict[str, Any]]:
         batch, inputs, units = settings["batch"], settings["inputs"], settings["units"]
