@@ -1,13 +1,13 @@
-"""Recurrent layers."""
+"""The plain recurrent step."""
 
 from dataclasses import dataclass
 
 from acl_ops.activation import IDENTITY, ActivationInfo
 from acl_ops.definition import Definition
-from acl_ops.operators.elementwise import ActivationLayer, ArithmeticAddition, Copy
+from acl_ops.moves import copy
 from acl_ops.operators.gemm import GEMM, FullyConnectedLayer
 from acl_ops.plan import Plan
-from acl_ops.rules import require_dtype, require_shape
+from acl_ops.rules import dimensions, require_dtype, require_shape
 from acl_ops.tensor_info import TensorInfo
 from acl_ops.view import View
 
@@ -29,6 +29,7 @@ class RNNLayer(Definition):
         biases: TensorInfo,
         hidden_state: TensorInfo,
     ) -> TensorInfo:
+        dimensions("src", src, 2)
         dst = FullyConnectedLayer(self.activation).infer(src, weights, biases)
         require_dtype(src.dtype, recurrent_weights=recurrent_weights, hidden_state=hidden_state)
         _, units = dst.shape
@@ -46,10 +47,10 @@ class RNNLayer(Definition):
         hidden_state: View,
         dst: View,
     ) -> None:
-        # The intermediates are F32, so an F16 step rounds once.
-        total, recurrent = plan.scratch("total", dst.shape), plan.scratch("recurrent", dst.shape)
-        FullyConnectedLayer().compose(plan, src, weights, biases, total)
-        GEMM(reshape_b_only_on_first_run=True).compose(plan, hidden_state, recurrent_weights, None, recurrent)
-        ArithmeticAddition().compose(plan, total, recurrent, total)
-        ActivationLayer(self.activation).compose(plan, total, hidden_state)
-        Copy().compose(plan, hidden_state, dst)
+        # The recurrent part is F32, so an F16 step rounds once. It comes first, which frees the state.
+        recurrent = plan.scratch("recurrent", dst.shape)
+        GEMM(reshape_b_only_on_first_run=True).compose(
+            plan, hidden_state, recurrent_weights, biases, recurrent
+        )
+        FullyConnectedLayer(self.activation).compose(plan, src, weights, recurrent, hidden_state)
+        copy(plan, hidden_state, dst)
