@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks.faults.measures import MEASURES, Setup
-from benchmarks.faults.planting import load_corpus
+from benchmarks.faults.planting import check_applies, load_corpus
 from benchmarks.faults.tables import tables
 
 
@@ -27,6 +27,8 @@ def main(measures: list[str], work: Path, patterns: list[str], seeds: int, acl_s
     faults = [f for f in corpus if any(fnmatchcase(n, p) for n in (f.name, f.kind) for p in patterns)]
     if not faults:
         raise click.UsageError("--fault matches no fault")
+    for fault in faults:
+        check_applies(fault)
     setup = Setup(work, tuple(range(1, seeds + 1)), 3000, acl_shapes)
     work.mkdir(parents=True, exist_ok=True)
 

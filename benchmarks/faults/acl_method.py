@@ -19,8 +19,8 @@ TOLERANCES = {
     ("rnn", "cl"): {"F32": (0.001, 0, 0), "F16": (0.2, 0.02, 0)},
 }
 ACTIVATIONS = (None, {"function": "relu"}, {"function": "lu_bounded_relu", "a": 0.5, "b": -0.5})
-# Between them these reach every method in every layout.
-ROUTES = (("ConvolutionLayer", "NHWC"), ("ConvolutionLayer", "NCHW"), ("GEMMConvolutionLayer", "NHWC"))
+# Between them these reach the tiles and im2col in both layouts.
+ROUTES = list(itertools.product(("ConvolutionLayer", "GEMMConvolutionLayer"), ("NHWC", "NCHW")))
 SMALL_VARIANTS = list(itertools.product(ROUTES, ("F32", "F16"), ACTIVATIONS))
 LARGE_VARIANTS = [(route, "F32", None) for route in ROUTES[:2]]
 

@@ -1,5 +1,6 @@
 """The measurements. Each yields a JSON value for each fault, or pair of faults, that it is given."""
 
+import atexit
 import functools
 import time
 from collections.abc import Iterator, Sequence
@@ -11,19 +12,22 @@ from typing import Any
 import psutil
 
 from benchmarks.faults import acl_method, exam, plain_hypothesis
-from benchmarks.faults.planting import Fault, plant
-from benchmarks.faults.runs import TIMEOUT, Cases, full_run, report_of
+from benchmarks.faults.planting import COMPARED_KINDS, Fault, plant
+from benchmarks.faults.runs import TIMEOUT, Cases, full_run, outcome_of, report_of
 from farm.feed import draw_batch, pack_trials
 from farm.workers.bench import Bench
 from farm.workers.device import Device
+from property_tests.case import Case
 from property_tests.operators import SUITES
-from property_tests.outcome import Outcome
+from property_tests.outcome import Outcome, Verdict
 from reports.store import BATCH
 
 CALIBRATION = 500  # cases that are timed
 PAPER = 50  # questions
 SHORT_RUN = 1000  # cases
 UNPLANTED = "bench/peer/unplanted"
+SKIPPED = Outcome(Verdict.UNSUPPORTED)
+DRIFTING_KINDS = ("numeric", "range")  # for which a short run's drift is looked at too
 
 # Each pair shares an operator and a back end, and both faults give wrong values.
 PAIRS = (
@@ -51,49 +55,65 @@ class Setup:
         return plant(self.work, faults[0].device, faults)
 
 
+class Unplanted:
+    """The library as it is. Each case runs on it once at most."""
+
+    def __init__(self, setup: Setup, device: str) -> None:
+        self._bench = Bench(plant(setup.work, device))
+        self._outcomes: dict[int, Outcome] = {}
+        atexit.register(self._bench.close)
+        self.code = self._bench.open()["code"]
+
+    @functools.cached_property
+    def probes(self) -> dict[str, Any]:
+        return self._bench.probe(TIMEOUT)
+
+    def outcome(self, case: Case) -> Outcome:
+        if id(case) not in self._outcomes:
+            self._outcomes[id(case)] = outcome_of(case, self._bench)
+        return self._outcomes[id(case)]
+
+
+_unplanted = functools.cache(Unplanted)
+
+
 def farm(setup: Setup, faults: Sequence[Fault]) -> Results:
     """For each seed: the number of the first case that fails, or the drift found, or None."""
     for fault in faults:
-        device, found = setup.device(fault), []
+        device, peer, found = setup.device(fault), _unplanted(setup, fault.device), []
         with closing(Bench(device)) as bench:
             for seed in setup.seeds:
-                cases = Cases(fault.suite, seed, setup.cases)
-                if bench.open(fresh=fault.remembers)["code"] == _unplanted_code(setup, fault.device):
+                if bench.open(fresh=fault.remembers)["code"] == peer.code:
                     raise SystemExit(f"{fault.name}: the device runs the unplanted library")
-                found.append(_first_sign(setup, cases, device, bench))
+                found.append(_first_sign(fault, Cases(fault.suite, seed, setup.cases), device, bench, peer))
         yield fault.name, found
 
 
-@functools.cache
-def _unplanted_code(setup: Setup, backend: str) -> str:
-    with closing(Bench(plant(setup.work, backend))) as bench:
-        return bench.open()["code"]
-
-
-@functools.cache
-def _unplanted(setup: Setup, backend: str, cases: Cases) -> tuple[list[Outcome], dict[str, Any]]:
-    with closing(Bench(plant(setup.work, backend))) as bench:
-        probes = bench.probe(TIMEOUT)
-        return list(cases.outcomes(bench)), probes
-
-
-def _first_sign(setup: Setup, cases: Cases, device: Device, bench: Bench) -> dict[str, Any] | None:
+def _first_sign(
+    fault: Fault, cases: Cases, device: Device, bench: Bench, peer: Unplanted
+) -> dict[str, Any] | None:
+    """A failure or drift counts only if the unplanted library lacks it."""
     outcomes: list[Outcome] = []
-    for outcome in cases.outcomes(bench):
-        outcomes.append(outcome)
-        if outcome.fault:
-            return {"case": len(outcomes), "symptom": outcome.symptom}
-    peer_outcomes, peer_probes = _unplanted(setup, device.backend, cases)
-    probes = {device.id: bench.probe(TIMEOUT), UNPLANTED: peer_probes}
-    report = report_of(cases, {device.id: outcomes, UNPLANTED: peer_outcomes}, probes)
-    return next(({"drift": f.message} for f in report.findings if f.devices == [device.id]), None)
+    for number, case in enumerate(cases.each(), 1):
+        outcomes.append(outcome := outcome_of(case, bench) if fault.is_tried_on(case.op) else SKIPPED)
+        if outcome.fault and not peer.outcome(case).fault:
+            return {"case": number, "symptom": outcome.symptom}
+        if number == cases.count or (number == SHORT_RUN and fault.kind in DRIFTING_KINDS):
+            so_far = cases._replace(count=number)
+            peer_outcomes = [peer.outcome(c) if fault.is_tried_on(c.op) else SKIPPED for c in so_far.each()]
+            probes = {device.id: bench.probe(TIMEOUT), UNPLANTED: peer.probes}
+            report = report_of(so_far, {device.id: outcomes, UNPLANTED: peer_outcomes}, probes)
+            if drift := next((f for f in report.findings if f.drift and f.devices == [device.id]), None):
+                return {"drift": drift.message}
+    return None
 
 
 def control(setup: Setup, faults: Sequence[Fault]) -> Results:
-    """Failures of the unplanted library. Unless there are none, a first failure proves nothing."""
-    for suite, backend in sorted({(fault.suite, fault.device) for fault in faults}):
-        runs = (_unplanted(setup, backend, Cases(suite, seed, setup.cases))[0] for seed in setup.seeds)
-        yield f"{suite} on {backend}", [[o.fault.message for o in run if o.fault] for run in runs]
+    """Failures of the unplanted library, on all the cases."""
+    for suite, device in sorted({(fault.suite, fault.device) for fault in faults}):
+        peer = _unplanted(setup, device)
+        runs = (map(peer.outcome, Cases(suite, seed, setup.cases).each()) for seed in setup.seeds)
+        yield f"{suite} on {device}", [[o.fault.message for o in run if o.fault] for run in runs]
 
 
 def triage(setup: Setup, faults: Sequence[Fault]) -> Results:
@@ -114,7 +134,8 @@ def _findings(setup: Setup, *faults: Fault) -> list[str]:
         cases = Cases(faults[0].suite, setup.seeds[0], count)
         findings = full_run(cases, setup.device(*faults)).findings
         if any(finding.drift for finding in findings):
-            outcomes, probes = _unplanted(setup, faults[0].device, cases)
+            peer = _unplanted(setup, faults[0].device)
+            outcomes, probes = list(map(peer.outcome, cases.each())), peer.probes
             native = {f.id for f in report_of(cases, {UNPLANTED: outcomes}, {UNPLANTED: probes}).findings}
             findings = [finding for finding in findings if finding.id not in native]
         if len(findings) >= len(faults):
@@ -148,6 +169,7 @@ def hypothesis(setup: Setup, faults: Sequence[Fault]) -> Results:
 
 
 def _by_device(faults: Sequence[Fault]) -> list[tuple[tuple[str, str], list[Fault]]]:
+    faults = [fault for fault in faults if fault.kind in COMPARED_KINDS]
     keys = sorted({(fault.suite, fault.device) for fault in faults})
     return [(key, [fault for fault in faults if (fault.suite, fault.device) == key]) for key in keys]
 
@@ -156,7 +178,8 @@ def _affordable_examples(setup: Setup, suite: str, backend: str) -> int:
     """Both sides pay for drawing, references and checking, and neither for compiling."""
     device = plant(setup.work, backend)
     with closing(Bench(device)) as bench:
-        list(Cases(suite, 0, CALIBRATION).outcomes(bench))
+        for case in Cases(suite, 0, CALIBRATION).each():
+            outcome_of(case, bench)
         began = _cpu_seconds()
         for number in range(CALIBRATION // BATCH):
             for trial in pack_trials(draw_batch(list(SUITES[suite]), 0, number).packed, BATCH):

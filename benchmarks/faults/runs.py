@@ -12,20 +12,29 @@ from typing import Any, NamedTuple
 from rich.console import Console
 
 from farm import run
-from farm.feed import draw_batch, pack_trials
+from farm.feed import draw_batch, pack_trial, pack_trials
 from farm.plan import Plan
 from farm.transport import DirectTransport
 from farm.workers.bench import Bench
 from farm.workers.device import Device
+from property_tests.case import Case
 from property_tests.operators import SUITES
 from property_tests.outcome import Outcome
 from reports.assemble import assemble
 from reports.model import Report
-from reports.store import BATCH, CaseBatch, Store
+from reports.store import BATCH, CaseBatch, Store, unpack
 
 TIMEOUT = 5.0  # seconds a case; a healthy one takes milliseconds
 
-_pack_trials = functools.cache(pack_trials)
+_pack_trials, _unpack = functools.cache(pack_trials), functools.cache(unpack)
+_trials: dict[int, bytes] = {}  # by the id of a case, which `_unpack` keeps alive
+
+
+def outcome_of(case: Case, bench: Bench) -> Outcome:
+    """For a case from `Cases.each`. Its references are worked out when a device first needs them."""
+    if id(case) not in _trials:
+        _trials[id(case)] = pack_trial(case)
+    return bench.run([_trials[id(case)]], TIMEOUT)[0].outcome
 
 
 class Cases(NamedTuple):
@@ -38,10 +47,9 @@ class Cases(NamedTuple):
     def batches(self) -> Iterator[CaseBatch]:
         return (_batch(self.suite, self.seed, number) for number in range(self.count // BATCH))
 
-    def outcomes(self, bench: Bench) -> Iterator[Outcome]:
+    def each(self) -> Iterator[Case]:
         for batch in self.batches():
-            for trial in _pack_trials(batch.packed, BATCH, 0):
-                yield bench.run([trial], TIMEOUT)[0].outcome
+            yield from _unpack(batch.packed)
 
     @contextmanager
     def store(self) -> Iterator[tuple[Plan, Store]]:

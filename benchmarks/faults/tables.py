@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 from typing import Any
 
-from benchmarks.faults.planting import Fault
+from benchmarks.faults.planting import COMPARED_KINDS, Fault
 
 
 def tables(corpus: Sequence[Fault], results: dict[str, dict[str, Any]]) -> str:
@@ -31,13 +31,14 @@ def tables(corpus: Sequence[Fault], results: dict[str, dict[str, Any]]) -> str:
 
     kinds = sorted({fault.kind for fault in corpus})
     summary = [totals(kind, [fault for fault in corpus if fault.kind == kind]) for kind in kinds]
+    compared = [fault for fault in corpus if fault.kind in COMPARED_KINDS]
     pairs = [[pair, len(findings)] for pair, findings in results["pairs"].items()]
     false_failures = sum(len(run) for runs in results["control"].values() for run in runs)
     return "\n\n".join(
         [
             _table(
                 ["Kind", "Faults", "Farm", "ACL's method", "Plain hypothesis"],
-                [*summary, totals("all", corpus)],
+                [*summary, totals("compared", compared), totals("all", corpus)],
             ),
             _table(["Fault", "Trigger", "First failure", "Findings", "ACL", "Plain"], map(details, corpus)),
             _table(["Pair", "Findings"], pairs),
