@@ -2,9 +2,9 @@
 
 from acl_ops import cl, cpu, gles
 from acl_ops.activation import ACTIVATIONS, ActivationInfo
+from acl_ops.definition import OPERATORS
 from acl_ops.device import BACKENDS, Device, DeviceNotFoundError, find_devices, open_device
 from acl_ops.memory import Lifetime, MemoryInfo, MemoryManager
-from acl_ops.operators import OPERATORS
 from acl_ops.operators.convolution import Conv2dInfo, PadStrideInfo, Rounding
 from acl_ops.stateless import TensorPack
 from acl_ops.status import ConfigurationError, ErrorCode, Status

@@ -1,4 +1,4 @@
-"""The one definition of an operator, and the registry of them all."""
+"""The one definition of an operator."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Self, TypeVar
 from acl_ops.activation import ActivationInfo
 from acl_ops.device import BACKENDS, MAX_INDEX, Device
 from acl_ops.plan import Plan
+from acl_ops.registry import Registry
 from acl_ops.rules import dimensions, invalid, require_dtype, require_quantization, require_shape, unsupported
 from acl_ops.tensor_info import FLOATS, MAX_RANK, QUANTIZED, DataLayout, DataType, TensorInfo
 from acl_ops.view import View
 
-OPERATORS: dict[str, type["Definition"]] = {}
+OPERATORS = Registry()
 T = TypeVar("T")
 
 

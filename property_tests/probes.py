@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from property_tests.activations import FUNCTIONS, activation_params
 from property_tests.case import STORAGE, Case
 from property_tests.estimate import FORMATS
-from property_tests.operators import SPECS
+from property_tests.operators import SPECS, SUITES
 from property_tests.properties import Rig, Violation, check
 from property_tests.target import Target
 from property_tests.trial import Trial
@@ -75,7 +76,8 @@ def _carrier(target: Target, rows: int, terms: int, dtype: str, activation: str)
         "dtype": dtype,
         "activation": activation,
     }
-    for op, spec in SPECS.items():
+    for op in chain(SUITES["conv"], SPECS):
+        spec = SPECS[op]
         if "weights" in spec.inputs and "activation" in spec.knobs:
             for layout in ("NHWC", "NCHW"):
                 if target.validate(case := spec.simplest(op=op, layout=layout, **settings)):

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, replace
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -123,7 +123,9 @@ def check_runnable(case: Case) -> None:
         )
 
 
-def one_of(place: str, word: str, known: Iterable[str]) -> str:
+def one_of(place: str, word: str, known: Collection[str]) -> str:
+    if word in known:  # without listing them, which would import every operator
+        return word
     for name in known:
         if name.lower() == word.strip().lower():
             return name

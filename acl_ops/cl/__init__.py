@@ -1,5 +1,5 @@
 """The operators on OpenCL: `CLRNNLayer` and the rest."""
 
-from acl_ops.naming import classes
+from acl_ops.naming import exports
 
-globals().update(classes("cl"))
+__getattr__, __dir__ = exports("cl")

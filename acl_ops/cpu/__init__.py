@@ -1,5 +1,5 @@
 """The operators on the host's CPU, through numba: `NEGEMMConv2d` and the rest."""
 
-from acl_ops.naming import classes
+from acl_ops.naming import exports
 
-globals().update(classes("cpu"))
+__getattr__, __dir__ = exports("cpu")

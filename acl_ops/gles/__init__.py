@@ -1,5 +1,5 @@
 """The operators on OpenGL ES 3.1 compute shaders: `GCConvolutionLayer` and the rest."""
 
-from acl_ops.naming import classes
+from acl_ops.naming import exports
 
-globals().update(classes("gles"))
+__getattr__, __dir__ = exports("gles")
