@@ -1,16 +1,22 @@
 """What operators share that take an image in either layout and give one in the same."""
 
 from acl_ops.definition import Definition
-from acl_ops.rules import require_layout
+from acl_ops.rules import dimensions, require_layout
 from acl_ops.tensor_info import DataLayout, Shape, TensorInfo
 
 
-def channel_axis(layout: DataLayout, rank: int = 4) -> int:
-    return 1 if layout == DataLayout.NCHW else rank - 1
+def channel_axis(layout: DataLayout) -> int:
+    """Counted from the end."""
+    return -3 if layout == DataLayout.NCHW else -1
 
 
 def spatial_axes(layout: DataLayout, rank: int = 4) -> Shape:
-    return tuple([axis for axis in range(1, rank) if axis != channel_axis(layout, rank)])
+    return tuple(range(2, rank) if layout == DataLayout.NCHW else range(1, rank - 1))
+
+
+def channels_last_shape(name: str, tensor: TensorInfo) -> Shape:
+    n, a, b, c = dimensions(name, tensor, 4)
+    return (n, a, b, c) if tensor.layout == DataLayout.NHWC else (n, b, c, a)
 
 
 def with_extents(shape: Shape, axes: Shape, extents: Shape) -> Shape:

@@ -49,11 +49,6 @@ def shaped(src: TensorInfo, *shape: int) -> TensorInfo:
     return dst
 
 
-def axis_of(axis: int, rank: int, name: str = "axis") -> int:
-    require(-rank <= axis < rank, f"{name}: {axis} is not from {-rank} to {rank - 1}")
-    return axis % rank
-
-
 def spliced(shape: Shape, axis: int, *extents: int) -> Shape:
     """With these in the place of one axis."""
     return (*shape[:axis], *extents, *shape[axis + 1 :])

@@ -45,11 +45,15 @@ def _flat(view: View) -> View | None:
 
 
 def fill(plan: Plan, dst: View, bits: int) -> None:
-    plan.map(_fill, dst.as_bits(), bits)
+    assign(plan, dst.as_bits(), bits)
 
 
-def _fill(at: Index, dst: Array, bits: Value) -> None:
-    dst[at] = bits
+def assign(plan: Plan, dst: View, number: float) -> None:
+    plan.map(_assign, dst, number)
+
+
+def _assign(at: Index, dst: Array, number: Value) -> None:
+    dst[at] = number
 
 
 def copy_within(plan: Plan, src: View, dst: View, bounds: tuple[Bound, ...]) -> None:

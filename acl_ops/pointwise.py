@@ -8,7 +8,7 @@ from acl_ops.definition import Definition
 from acl_ops.device import Device
 from acl_ops.formula import Array, Index, Value, specialised
 from acl_ops.plan import Plan
-from acl_ops.rules import invalid, require_dtype
+from acl_ops.rules import invalid, require_choice, require_dtype
 from acl_ops.tensor_info import ASYMMETRIC, FLOATS, DataLayout, DataType, Shape, TensorInfo, with_rank
 from acl_ops.view import View
 
@@ -55,15 +55,6 @@ def along(vector: View, axis: int) -> View:
     return vector.restrided(vector.shape + (1,) * ones, vector.strides + (0,) * ones)
 
 
-def channel_axis(layout: DataLayout) -> int:
-    return -3 if layout == DataLayout.NCHW else -1
-
-
-def one_of(name: str, word: Any, known: Any) -> None:
-    if word not in tuple(known):
-        invalid(f"{name}: {word!r} is not one of {', '.join(known)}")
-
-
 class Elementwise(Definition, abstract=True):
     """Its inputs have one type and broadcast. By default dst = function(*inputs)."""
 
@@ -98,5 +89,5 @@ class DescribedByDst(Definition, abstract=True):
 
 def output_type(dtype: str | None, allowed: tuple[DataType, ...]) -> DataType:
     """The first is the default."""
-    one_of("dtype", name := allowed[0] if dtype is None else dtype, allowed)
+    require_choice("dtype", name := allowed[0] if dtype is None else dtype, allowed)
     return DataType(name)

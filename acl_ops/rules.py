@@ -1,6 +1,7 @@
 """The vocabulary of operators' rules. A broken rule raises, and `validate()` turns that into a `Status`."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 from acl_ops.status import ConfigurationError, Status
@@ -23,7 +24,7 @@ def require(holds: bool, why: str) -> None:
 
 
 def require_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
+    if value not in tuple(choices):
         invalid(f"{name}: {value!r} is not one of {', '.join(choices)}")
 
 
@@ -87,3 +88,15 @@ def require_quantization(name: str, tensor: TensorInfo) -> None:
     lowest, highest = (0, 0) if tensor.dtype.startswith("QSYMM") else tensor.dtype.limits
     if not lowest <= offset <= highest:
         invalid(f"{name}: the offset {offset} is not from {lowest} to {highest}")
+
+
+def rows_of(name: str, tensor: TensorInfo, columns: int) -> int:
+    rows, _ = dimensions(name, tensor, 2)
+    require_shape(name, tensor, (rows, columns))
+    return rows
+
+
+def require_positive(count: int, **parameters: Sequence[float]) -> None:
+    for name, numbers in parameters.items():
+        holds = len(numbers) == count and all(0 < number < math.inf for number in numbers)
+        require(holds, f"{name}: expected {count} above 0, got {', '.join(map(str, numbers)) or 'none'}")

@@ -9,7 +9,7 @@ from property_tests.activations import activation_params
 from property_tests.case import Case, Shape, TensorSpec
 from property_tests.estimate import Estimate
 from property_tests.knobs import Settings
-from property_tests.spec import Break, Spec, dims, raise_rank, rank_of, resize
+from property_tests.spec import Break, Spec, dims, other_layout, raise_rank, rank_of, resize
 
 Axes = tuple[str | int, ...]  # each the name of a size, or a fixed length
 
@@ -108,9 +108,6 @@ class Declared(Spec, abstract=True):
             present = [(name, position) for name, position in shared if name in case.tensors] or [("dst", 0)]
             name, position = present[case.seed % len(present)]
             return resize(case, name, self._order(name, self.lead(case).layout).index(position))
-
-        def other_layout(case: Case) -> Case:
-            return case.with_tensor("dst", layout="NCHW" if self.lead(case).layout == "NHWC" else "NHWC")
 
         if required := [name for name in names if name not in self.optional and len(self.shapes[name]) < 6]:
             ways["rank"] = raise_rank(*required)

@@ -113,11 +113,6 @@ def mapped(rising: Callable[[np.ndarray], np.ndarray], x: Estimate) -> Estimate:
     return Estimate(rising(x.value), rising(x.low), rising(x.high), x.variance)
 
 
-def chosen(where: np.ndarray, x: Estimate, y: Estimate) -> Estimate:
-    pairs = (x.value, y.value), (x.low, y.low), (x.high, y.high), (x.variance, y.variance)
-    return Estimate(*(np.where(where, a, b) for a, b in pairs))
-
-
 def unmodelled(x: Estimate) -> Estimate:
     """Its errors come from rounded coordinates, so they say nothing about how a device sums."""
     return replace(x, variance=np.full(x.value.shape, np.nan))

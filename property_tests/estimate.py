@@ -7,7 +7,7 @@ round to the tensor's type between the steps of an operator. The intervals admit
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -235,3 +235,7 @@ class Arithmetic:
             variance = radius
         dot = self.store(Estimate(total, total - radius, total + radius, variance))
         return dot if bias is None else self.add(dot, bias)
+
+
+def either(condition: np.ndarray, x: Estimate, y: Estimate) -> Estimate:
+    return Estimate(*(np.where(condition, getattr(x, f.name), getattr(y, f.name)) for f in fields(Estimate)))

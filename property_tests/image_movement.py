@@ -9,7 +9,7 @@ import numpy as np
 from property_tests.case import Case, Shape, TensorSpec
 from property_tests.knobs import Knob, Settings, Size
 from property_tests.movement import Movement
-from property_tests.spec import Break, dims, raise_rank, rank_of
+from property_tests.spec import Break, dims, other_layout, raise_rank, rank_of
 
 IMAGE = {"width": Size(33), "height": Size(9), "channels": Size(33), "batch": Size(3)}
 IMAGE_KNOBS = IMAGE | {"layout": Knob({"NCHW": 1, "NHWC": 1})}
@@ -29,15 +29,11 @@ def image_settings(n: int, height: int, width: int, channels: int) -> Settings:
     return {"batch": n, "height": height, "width": width, "channels": channels}
 
 
-def _other_layout(case: Case) -> Case:
-    return case.with_tensor("dst", layout="NCHW" if case.tensors["src"].layout == "NHWC" else "NHWC")
-
-
 def image_breaks(parameter: str, block: Any = int) -> dict[str, Break]:
     """`block` makes a value of the parameter from a number."""
     return {
         "rank": raise_rank("src"),
-        "layouts": _other_layout,
+        "layouts": other_layout,
         "block": lambda case: case.with_params(**{parameter: block(-(case.seed % 2))}),
         "remainder": lambda case: case.with_params(**{parameter: block(max(case.tensors["src"].shape) + 7)}),
     }

@@ -62,11 +62,6 @@ def is_axis(axis: int, rank: int) -> bool:
     return -rank <= axis < rank
 
 
-def axis_out_of_range(case: Case, new_axes: int = 0) -> Case:
-    rank = len(case.tensors["src"].shape) + new_axes
-    return case.with_params(axis=rank if case.seed % 2 else -1 - rank)
-
-
 def spliced(shape: Shape, axis: int, *lengths: int) -> Shape:
     """With these in the place of one axis."""
     return (*shape[: axis % len(shape)], *lengths, *shape[axis % len(shape) + 1 :])

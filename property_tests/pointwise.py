@@ -171,10 +171,6 @@ def rising(function: Callable[..., np.ndarray], *operands: Estimate) -> Estimate
     return Estimate(value, low, high, np.zeros(value.shape))
 
 
-def either(condition: np.ndarray, x: Estimate, y: Estimate) -> Estimate:
-    return Estimate(*(np.where(condition, getattr(x, f.name), getattr(y, f.name)) for f in fields(Estimate)))
-
-
 def times(filled: np.ndarray, factor: float) -> np.ndarray:
     """Float data, scaled and kept finite."""
     largest = float(np.finfo(filled.dtype).max)

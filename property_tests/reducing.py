@@ -11,7 +11,7 @@ from property_tests.estimate import FORMATS, Arithmetic, Estimate
 from property_tests.fills import Role
 from property_tests.knobs import Knob, Settings, Size
 from property_tests.quantization import f32
-from property_tests.spec import Break, Spec, dims
+from property_tests.spec import Break, Spec, axis_out_of_range, dims
 
 TAP_WORK = 8  # what a reference pays for one element of a window, in multiply-adds
 REAL_DTYPES = {"F32": 0.5, "F16": 0.26, "QASYMM8": 0.12, "QASYMM8_SIGNED": 0.12}
@@ -42,10 +42,6 @@ def parameter_flaws(case: Case) -> Iterator[str]:
 def fits_a_gpu(taps: int) -> bool:
     """Whether `acl_ops` promises a window of this size there."""
     return taps <= 10_000
-
-
-def other_layout(case: Case) -> Case:
-    return case.with_tensor("dst", layout="NHWC" if case.tensors["dst"].layout == "NCHW" else "NCHW")
 
 
 def number(value: float) -> Estimate:
@@ -91,12 +87,7 @@ def windows(array: np.ndarray, taps: Mapping[int, np.ndarray], outside: float = 
     return array.reshape(*array.shape[:rank], -1)
 
 
-def stray_axis(case: Case) -> int:
-    rank = len(case.tensors["src"].shape)
-    return (rank, -rank - 1)[case.seed % 2]
-
-
-AXIS_BREAK: dict[str, Break] = {"axis": lambda case: case.with_params(axis=stray_axis(case))}
+AXIS_BREAK: dict[str, Break] = {"axis": axis_out_of_range}
 EPSILON_BREAK: dict[str, Break] = {"epsilon": lambda case: case.with_params(epsilon=-0.001)}
 
 

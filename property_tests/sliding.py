@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 from property_tests.case import Case, Shape, TensorSpec
 from property_tests.fills import Role
 from property_tests.knobs import Knob, Settings, flag
-from property_tests.reducing import REAL_DTYPES, other_layout
-from property_tests.spec import Break, Spec, dims, raise_rank, rank_of
+from property_tests.reducing import REAL_DTYPES
+from property_tests.spec import Break, Spec, dims, one_below, other_layout, raise_rank, rank_of
 
 
 class Axis(NamedTuple):
@@ -44,15 +44,6 @@ def window_knobs(space: tuple[Axis, ...]) -> dict[str, Knob]:
     return knobs
 
 
-def _below(name: str, least: int) -> Break:
-    def spoil_one(case: Case) -> Case:
-        values = list(case.params[name])
-        values[case.seed % len(values)] = least - 1
-        return case.with_params(**{name: values})
-
-    return spoil_one
-
-
 LEAST = {"pool_size": 1, "stride": 1, "pad": 0}
 
 
@@ -65,7 +56,7 @@ class Sliding(Spec, abstract=True):
     own_breaks: ClassVar[Mapping[str, Break]] = {
         "rank": raise_rank("src"),
         "layouts": other_layout,
-        **{name: _below(name, least) for name, least in LEAST.items()},
+        **{name: one_below(name, least) for name, least in LEAST.items()},
     }
 
     @abstractmethod

@@ -358,6 +358,30 @@ def raise_rank(*names: str) -> Break:
     return add_axis
 
 
+def other_layout(case: Case) -> Case:
+    return case.with_tensor("dst", layout="NHWC" if case.tensors["dst"].layout == "NCHW" else "NCHW")
+
+
+def one_below(name: str, least: int) -> Break:
+    """One entry of a parameter becomes too small."""
+
+    def lower(case: Case) -> Case:
+        values = list(case.params[name])
+        values[case.seed % len(values)] = least - 1
+        return case.with_params(**{name: values})
+
+    return lower
+
+
+def stray_axis(case: Case, new_axes: int = 0) -> int:
+    rank = len(case.tensors["src"].shape) + new_axes
+    return (rank, -rank - 1)[case.seed % 2]
+
+
+def axis_out_of_range(case: Case, new_axes: int = 0) -> Case:
+    return case.with_params(axis=stray_axis(case, new_axes))
+
+
 def wrong_bias(case: Case, length: int) -> Case:
     biases = TensorSpec((length,), "S32" if case.tensors["dst"].is_quantized else case.tensors["dst"].dtype)
     case = replace(case, tensors=case.tensors | {"biases": biases})

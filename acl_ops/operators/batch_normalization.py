@@ -8,6 +8,7 @@ from acl_ops.formula import Array, Index, Value, rsqrt
 from acl_ops.image import ImageOperator, channel_axis
 from acl_ops.operators.normalization import require_epsilon
 from acl_ops.plan import Plan
+from acl_ops.pointwise import along
 from acl_ops.rules import dimensions, require_choice, require_dtype, require_layout, require_shape
 from acl_ops.tensor_info import TensorInfo
 from acl_ops.view import View
@@ -39,10 +40,6 @@ def _fold(
     plan.map(_centre, biases, mean, centred)
     plan.map(_affine, centred, factors, beta, shifts, None)
     return factors
-
-
-def _along(vector: View, axis: int, rank: int) -> View:
-    return vector.with_rank(1).split(0, vector.shape[-1], *(1,) * (rank - 1 - axis))
 
 
 def _factor(at: Index, var: Array, gamma: Array | None, dst: Array, epsilon: Value) -> None:
@@ -82,7 +79,7 @@ class BatchNormalizationLayer(ImageOperator):
         axis, dst = channel_axis(src.layout), dst.with_rank(4)
         shifts = plan.scratch("shifts", (dst.shape[axis],))
         factors = _fold(plan, self.epsilon, shifts, mean, var, beta, gamma)
-        columns = [_along(vector, axis, 4) for vector in (factors, shifts)]
+        columns = [along(vector, axis) for vector in (factors, shifts)]
         plan.map(_affine, src, *columns, dst, self.activation.resolved())
 
 
@@ -99,7 +96,7 @@ class FuseBatchNormalization(Definition):
 
     def _rank_and_axis(self, weights: TensorInfo | View) -> tuple[int, int]:
         """The axis is that of the filters."""
-        return (4, 0) if self.fuse_type == "convolution" else (3, channel_axis(weights.layout) - 1)
+        return (4, -4) if self.fuse_type == "convolution" else (3, channel_axis(weights.layout))
 
     def infer(self, weights: TensorInfo, *vectors: TensorInfo | None) -> dict[str, TensorInfo]:
         require_epsilon(self.epsilon)
@@ -117,4 +114,4 @@ class FuseBatchNormalization(Definition):
     def compose(self, plan: Plan, weights: View, *others: View) -> None:
         (*vectors, dst, fused_biases), (rank, axis) = others, self._rank_and_axis(weights)
         factors = _fold(plan, self.epsilon, fused_biases.with_rank(1), *vectors)
-        plan.map(_affine, weights, _along(factors, axis, rank), None, dst.with_rank(rank), None)
+        plan.map(_affine, weights, along(factors, axis), None, dst.with_rank(rank), None)

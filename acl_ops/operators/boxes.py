@@ -8,9 +8,17 @@ import numpy as np
 
 from acl_ops.definition import Definition
 from acl_ops.formula import Array, Index, Value, clamp, exp, minimum, select
-from acl_ops.operators.rois import image_shape, require_positive, rows_of
+from acl_ops.image import channels_last_shape
 from acl_ops.plan import SHORT_ROW, Plan
-from acl_ops.rules import dimensions, require, require_dtype, require_shape
+from acl_ops.rules import (
+    dimensions,
+    require,
+    require_dtype,
+    require_layout,
+    require_positive,
+    require_shape,
+    rows_of,
+)
 from acl_ops.tensor_info import FLOATS, DataType, TensorInfo
 from acl_ops.view import View
 
@@ -106,7 +114,7 @@ class PriorBoxLayer(Definition):
 
     def infer(self, src: TensorInfo, image: TensorInfo) -> TensorInfo:
         require_dtype(src.dtype, image=image)
-        require(image.layout == src.layout, f"image: layout is {image.layout}, expected that of src")
+        require_layout("image", image, src.layout)
         require_positive(max(1, len(self.min_sizes)), min_sizes=self.min_sizes)
         require_positive(len(self.aspect_ratios), aspect_ratios=self.aspect_ratios)
         require_positive(1 if len(self.variances) == 1 else 4, variances=self.variances)
@@ -116,8 +124,8 @@ class PriorBoxLayer(Definition):
             require(all(low <= high for low, high in pairs), "max_sizes: one is below its min size")
         for name, pair in (("steps", self.steps), ("image_size", self.image_size)):
             require(len(pair) == 2 and min(pair) >= 0, f"{name}: {pair} is not a pair of at least 0")
-        image_shape("image", image)
-        _, height, width, _ = image_shape("src", src)
+        channels_last_shape("image", image)
+        _, height, width, _ = channels_last_shape("src", src)
         return TensorInfo((2, height * width * 4 * len(self._sides())), src.dtype)
 
     def _sides(self) -> list[tuple[float, float]]:

@@ -9,9 +9,16 @@ from acl_ops.device import MAX_INDEX
 from acl_ops.kernels import Window
 from acl_ops.memory import Lifetime
 from acl_ops.moves import Bound, copy, copy_within
-from acl_ops.operators.convolution import require_at_least, require_layout
 from acl_ops.plan import Plan
-from acl_ops.rules import dimensions, require, require_shape, require_weighted_dtypes, unsupported
+from acl_ops.rules import (
+    dimensions,
+    require,
+    require_at_least,
+    require_layout,
+    require_shape,
+    require_weighted_dtypes,
+    unsupported,
+)
 from acl_ops.tensor_info import ASYMMETRIC, FLOATS, DataLayout, TensorInfo, ceil_div
 from acl_ops.view import View
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from acl_ops.formula import Value, Variable, clamp, is_nan, select, to_int, when
+from acl_ops.image import channel_axis
 from acl_ops.integers import POLICIES
 from acl_ops.moves import copy
 from acl_ops.plan import Plan
-from acl_ops.pointwise import ANY, DescribedByDst, along, apply, channel_axis, one_of, output_type
-from acl_ops.rules import require
+from acl_ops.pointwise import ANY, DescribedByDst, along, apply, output_type
+from acl_ops.rules import require, require_axis, require_choice
 from acl_ops.tensor_info import (
     ASYMMETRIC,
     FLOATS,
@@ -61,7 +62,8 @@ class DequantizationLayer(DescribedByDst):
 
     def infer(self, src: TensorInfo) -> TensorInfo:
         rank = len(src.shape)
-        require(self.axis is None or -rank <= self.axis < rank, f"axis: src has no axis {self.axis}")
+        if self.axis is not None:
+            require_axis("axis", self.axis, rank)
         channels = with_rank(src.shape, max(rank, MAX_RANK))[self._axis(src)]
         scales = len(src.quantization.scales)
         require(scales in (1, channels), f"src: {scales} scales for {channels} channels")
@@ -124,7 +126,7 @@ class Cast(DescribedByDst):
     dtypes = ANY
 
     def infer(self, src: TensorInfo) -> TensorInfo:
-        one_of("policy", self.policy, POLICIES)
+        require_choice("policy", self.policy, POLICIES)
         return TensorInfo(src.shape, output_type(self.dtype, ANY), src.layout)
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:

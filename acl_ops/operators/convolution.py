@@ -11,13 +11,15 @@ from acl_ops.activation import IDENTITY, ActivationInfo
 from acl_ops.contraction import contract
 from acl_ops.definition import Definition
 from acl_ops.device import MAX_INDEX, WORK_PER_ELEMENT, Device
+from acl_ops.image import channels_last_shape
 from acl_ops.kernels import Window
 from acl_ops.moves import copy
 from acl_ops.plan import Plan
 from acl_ops.rules import (
-    dimensions,
     invalid,
     product_dtype,
+    require_at_least,
+    require_layout,
     require_shape,
     require_weighted_dtypes,
     unsupported,
@@ -27,7 +29,6 @@ from acl_ops.tensor_info import (
     FLOATS,
     DataLayout,
     DataType,
-    Shape,
     TensorInfo,
     ceil_div,
     keep_integers,
@@ -84,11 +85,6 @@ class Conv2dInfo:
         require_at_least("dilation", self.dilation, 2, 1)
         require_at_least("groups", (self.groups,), 1, 1)
         self.activation.check()
-
-
-def require_at_least(name: str, values: Shape, count: int, least: int) -> None:
-    if len(values) != count or min(values) < least:
-        invalid(f"{name}: needs {count} of {least} or more, got {list(values)}")
 
 
 @dataclass(frozen=True)
@@ -198,13 +194,3 @@ class Convolution(Definition, abstract=True):
         return (
             WORK_PER_ELEMENT * (math.prod(src.shape) + math.prod(dst.shape)) * (src.layout != DataLayout.NHWC)
         )
-
-
-def channels_last_shape(name: str, tensor: TensorInfo) -> Shape:
-    n, a, b, c = dimensions(name, tensor, 4)
-    return (n, a, b, c) if tensor.layout == DataLayout.NHWC else (n, b, c, a)
-
-
-def require_layout(name: str, tensor: TensorInfo, layout: DataLayout) -> None:
-    if tensor.layout != layout:
-        invalid(f"{name}: layout is {tensor.layout}, expected {layout}")

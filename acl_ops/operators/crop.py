@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from acl_ops.formula import Array, Index, Kind, Value, select, within
-from acl_ops.operators.rois import Patches, Resampling, blend, image_shape, nearest_pixel, rows_of, share
+from acl_ops.image import channels_last_shape
+from acl_ops.operators.rois import Patches, Resampling, blend, nearest_pixel, share
 from acl_ops.plan import Plan
-from acl_ops.rules import require, require_dtype, require_shape
+from acl_ops.rules import require, require_choice, require_dtype, require_shape, rows_of
 from acl_ops.tensor_info import FLOATS, DataLayout, DataType, TensorInfo, keep_integers
 from acl_ops.view import View
 
@@ -35,7 +36,7 @@ class Crop(Patches):
         keep_integers(self, "start", "end")
 
     def infer(self, src: TensorInfo) -> TensorInfo:
-        batches, height, width, _ = image_shape("src", src)
+        batches, height, width, _ = channels_last_shape("src", src)
         require(0 <= self.batch_index < batches, f"batch_index: src has no image {self.batch_index}")
         for name, corner in (("start", self.start), ("end", self.end)):
             inside = len(corner) == 2 and 0 <= corner[0] < height and 0 <= corner[1] < width
@@ -68,7 +69,7 @@ class CropResize(Resampling):
     layouts = LAYOUTS
 
     def infer(self, src: TensorInfo, boxes: TensorInfo, box_indices: TensorInfo) -> TensorInfo:
-        require(self.method in METHODS, f"method: {self.method!r} is not {' or '.join(METHODS)}")
+        require_choice("method", self.method, METHODS)
         require_dtype(DataType.F32, boxes=boxes)
         require_dtype(DataType.S32, box_indices=box_indices)
         require_shape("box_indices", box_indices, (count := rows_of("boxes", boxes, 4),))

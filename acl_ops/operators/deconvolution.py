@@ -8,11 +8,12 @@ from typing import NamedTuple
 from acl_ops.contraction import contract
 from acl_ops.definition import Definition
 from acl_ops.device import MAX_INDEX, WORK_PER_ELEMENT
+from acl_ops.image import channels_last_shape
 from acl_ops.kernels import Window
 from acl_ops.moves import copy, fill
-from acl_ops.operators.convolution import PadStrideInfo, channels_last_shape, require_layout
+from acl_ops.operators.convolution import PadStrideInfo
 from acl_ops.plan import MAX_LAUNCHES, Plan
-from acl_ops.rules import require, require_shape, require_weighted_dtypes, unsupported
+from acl_ops.rules import require, require_layout, require_shape, require_weighted_dtypes, unsupported
 from acl_ops.tensor_info import (
     ASYMMETRIC,
     FLOATS,

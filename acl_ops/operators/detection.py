@@ -8,8 +8,8 @@ import numpy as np
 from acl_ops import moves
 from acl_ops.definition import Definition
 from acl_ops.formula import Array, Index, Value, select, when, within
+from acl_ops.image import channels_last_shape
 from acl_ops.operators.boxes import Transform, transform_boxes
-from acl_ops.operators.rois import image_shape, require_positive
 from acl_ops.plan import Plan
 from acl_ops.ranking import (
     BOX,
@@ -23,7 +23,7 @@ from acl_ops.ranking import (
     pick_boxes,
     rank_from,
 )
-from acl_ops.rules import dimensions, require, require_dtype, require_shape
+from acl_ops.rules import dimensions, require, require_dtype, require_layout, require_positive, require_shape
 from acl_ops.tensor_info import ASYMMETRIC, FLOATS, DataType, QuantizationInfo, TensorInfo
 from acl_ops.view import View
 
@@ -84,10 +84,10 @@ class GenerateProposalsLayer(Definition):
         is_quantized = scores.dtype == DataType.QASYMM8
         require_dtype(scores.dtype, deltas=deltas)
         require_dtype(DataType.QSYMM16 if is_quantized else scores.dtype, anchors=anchors)
-        require(deltas.layout == scores.layout, f"deltas: layout is {deltas.layout}, expected that of scores")
-        images, height, width, shapes = image_shape("scores", scores)
+        require_layout("deltas", deltas, scores.layout)
+        images, height, width, shapes = channels_last_shape("scores", scores)
         require(images == 1, f"scores: {images} images, expected 1")
-        fits = image_shape("deltas", deltas) == (1, height, width, 4 * shapes)
+        fits = channels_last_shape("deltas", deltas) == (1, height, width, 4 * shapes)
         require(fits, f"deltas: shape {deltas.shape} does not have four channels for each of scores")
         require_shape("anchors", anchors, (shapes, 4))
         count = int(min(self.pre_nms_top_n, self.post_nms_top_n, height * width * shapes))

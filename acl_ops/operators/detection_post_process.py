@@ -6,7 +6,6 @@ from acl_ops import moves
 from acl_ops.definition import Definition
 from acl_ops.formula import Array, Index, Value, Variable, fold, loop, maximum, select
 from acl_ops.operators.boxes import decoded
-from acl_ops.operators.rois import require_positive, rows_of
 from acl_ops.plan import SHORT_ROW, Plan
 from acl_ops.ranking import (
     BOX,
@@ -21,7 +20,7 @@ from acl_ops.ranking import (
     key_of,
     pick_boxes,
 )
-from acl_ops.rules import require, require_dtype, require_shape
+from acl_ops.rules import require, require_dtype, require_positive, require_shape, rows_of
 from acl_ops.tensor_info import ASYMMETRIC, DataType, TensorInfo
 from acl_ops.view import View
 

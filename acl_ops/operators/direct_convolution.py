@@ -10,8 +10,9 @@ from acl_ops.contraction import subtract
 from acl_ops.device import WORK_PER_ELEMENT, Device
 from acl_ops.fixed_point import OutputStage, finish_activation, output_stage
 from acl_ops.formula import Array, Index, Value, Variable, loop, minimum, specialised, when, within
+from acl_ops.image import channels_last_shape
 from acl_ops.moves import copy
-from acl_ops.operators.convolution import Conv2dInfo, Convolution, channels_last_shape
+from acl_ops.operators.convolution import Conv2dInfo, Convolution
 from acl_ops.plan import Plan
 from acl_ops.rules import invalid, require
 from acl_ops.tensor_info import FLOATS, DataLayout, DataType, TensorInfo, ceil_div, round_up

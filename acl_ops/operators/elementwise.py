@@ -13,18 +13,8 @@ from acl_ops.formula import Value, is_nan, maximum, minimum, select
 from acl_ops.integers import POLICIES, Overflow, Rounding
 from acl_ops.moves import copy
 from acl_ops.plan import Plan
-from acl_ops.pointwise import (
-    ANY,
-    INTEGERS,
-    REALS,
-    Binary,
-    Elementwise,
-    Function,
-    apply,
-    broadcast_shape,
-    one_of,
-)
-from acl_ops.rules import require, require_dtype, require_shape, unsupported
+from acl_ops.pointwise import ANY, INTEGERS, REALS, Binary, Elementwise, Function, apply, broadcast_shape
+from acl_ops.rules import require, require_choice, require_dtype, require_shape, unsupported
 from acl_ops.tensor_info import FLOATS, DataType, TensorInfo
 from acl_ops.view import View
 
@@ -110,7 +100,7 @@ class WithPolicy(Arithmetic, abstract=True):
     activation: ActivationInfo = IDENTITY
 
     def infer(self, *inputs: TensorInfo) -> TensorInfo:
-        one_of("policy", self.policy, POLICIES)
+        require_choice("policy", self.policy, POLICIES)
         return super().infer(*inputs)
 
     def on_integers(self, plan: Plan, src0: View, src1: View, dst: View) -> None:
@@ -194,8 +184,8 @@ class PixelWiseMultiplication(Arithmetic):
 
     def infer(self, *inputs: TensorInfo) -> TensorInfo:
         src0, src1 = inputs
-        one_of("policy", self.policy, POLICIES)
-        one_of("rounding", self.rounding, integers.ROUNDINGS)
+        require_choice("policy", self.policy, POLICIES)
+        require_choice("rounding", self.rounding, integers.ROUNDINGS)
         require_float32("scale", self.scale)
         require(self.scale >= 0, f"scale: {self.scale} is negative")
         if src0.dtype in INTEGERS and self._shift() is None:

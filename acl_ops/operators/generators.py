@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from acl_ops.activation import require_float32
 from acl_ops.definition import Definition
 from acl_ops.formula import Array, Index, Value, select
+from acl_ops.moves import assign
 from acl_ops.plan import Plan
 from acl_ops.pointwise import ALL_INTEGERS, ANY, DescribedByDst, apply, output_type
 from acl_ops.rules import dimensions, require, require_dtype, require_shape
@@ -47,11 +48,7 @@ class Fill(DescribedByDst):
         return dst
 
     def compose(self, plan: Plan, dst: View) -> None:
-        plan.map(_fill, dst, _operand(dst, self.value))
-
-
-def _fill(at: Index, dst: Array, value: Value) -> None:
-    dst[at] = value
+        assign(plan, dst, _operand(dst, self.value))
 
 
 @dataclass(frozen=True)

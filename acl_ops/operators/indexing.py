@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from acl_ops.formula import Array, Index, Kind, Value, loop, minimum, select, specialised, sweep, when, within
-from acl_ops.movement import Movement, axis_of, shaped, spliced
+from acl_ops.movement import Movement, shaped, spliced
 from acl_ops.moves import copy, fill
 from acl_ops.plan import SHORT_ROW, Plan
-from acl_ops.rules import require, unsupported
+from acl_ops.rules import require, require_axis, unsupported
 from acl_ops.strided import Blocks
 from acl_ops.tensor_info import MAX_RANK, QUANTIZED, DataType, Shape, TensorInfo, ceil_div, dense_strides
 from acl_ops.view import View
@@ -37,7 +37,9 @@ class Gather(Movement):
 
     def infer(self, src: TensorInfo, indices: TensorInfo) -> TensorInfo:
         _require_indices(indices)
-        return shaped(src, *spliced(src.shape, axis_of(self.axis, len(src.shape)), *indices.shape))
+        return shaped(
+            src, *spliced(src.shape, require_axis("axis", self.axis, len(src.shape)), *indices.shape)
+        )
 
     def compose(self, plan: Plan, src: View, indices: View, dst: View) -> None:
         axis = self.axis % len(src.shape)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from acl_ops.definition import named_members
-from acl_ops.movement import Movement, axis_of, shaped, spliced
+from acl_ops.movement import Movement, shaped, spliced
 from acl_ops.moves import copy
 from acl_ops.plan import MAX_LAUNCHES, Plan
-from acl_ops.rules import require, unsupported
+from acl_ops.rules import require, require_axis, unsupported
 from acl_ops.tensor_info import DataType, Shape, TensorInfo, with_rank
 from acl_ops.view import View
 
@@ -31,7 +31,7 @@ class ConcatenateLayer(Movement):
 
     def infer(self, src: list[TensorInfo]) -> TensorInfo:
         rank = max(len(part.shape) for part in src)
-        axis, shape = axis_of(self.axis, rank), with_rank(src[0].shape, rank)
+        axis, shape = require_axis("axis", self.axis, rank), with_rank(src[0].shape, rank)
         sizes = [with_rank(part.shape, rank)[axis] for part in src]
         for (name, part), size in zip(named_members("src", src).items(), sizes, strict=True):
             self.check_output(name, part, src[0].like(spliced(shape, axis, size)))
@@ -56,7 +56,7 @@ class StackLayer(Movement):
         for name, part in named_members("src", src).items():
             self.check_output(name, part, src[0])
         shape = src[0].shape
-        axis = axis_of(self.axis, len(shape) + 1)
+        axis = require_axis("axis", self.axis, len(shape) + 1)
         return shaped(src[0], *shape[:axis], len(src), *shape[axis:])
 
     def compose(self, plan: Plan, src: list[View], dst: View) -> None:
@@ -77,12 +77,12 @@ class Split(Movement):
     def completed(self, given: Mapping[str, TensorInfo]) -> "Split":
         if self.sizes or "src" not in given:
             return self
-        axis = axis_of(self.axis, rank := len(given["src"].shape))
+        axis = require_axis("axis", self.axis, rank := len(given["src"].shape))
         parts = self.names(self.outputs, given)
         return Split(axis, tuple(with_rank(given[name].shape, rank)[axis] for name in parts))
 
     def infer(self, src: TensorInfo) -> dict[str, TensorInfo]:
-        axis = axis_of(self.axis, len(src.shape))
+        axis = require_axis("axis", self.axis, len(src.shape))
         holds = sum(self.sizes) == src.shape[axis] and min(self.sizes, default=0) > 0
         require(holds, f"sizes: {self.sizes} are not the parts of {src.shape[axis]}")
         return named_members("dst", [shaped(src, *spliced(src.shape, axis, size)) for size in self.sizes])
@@ -102,7 +102,7 @@ class Unstack(Movement):
     lists = ("dst",)
 
     def infer(self, src: TensorInfo) -> dict[str, TensorInfo]:
-        axis = axis_of(self.axis, len(src.shape))
+        axis = require_axis("axis", self.axis, len(src.shape))
         require(0 <= self.count <= src.shape[axis], f"count: {self.count} is not from 0 to {src.shape[axis]}")
         if (count := self.count or src.shape[axis]) > MAX_LAUNCHES:
             unsupported(f"dst: {count} tensors are more than {MAX_LAUNCHES}")

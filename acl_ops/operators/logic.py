@@ -5,17 +5,8 @@ from dataclasses import dataclass
 
 from acl_ops.formula import Value, select
 from acl_ops.plan import Plan
-from acl_ops.pointwise import (
-    ALL_INTEGERS,
-    INTEGERS,
-    REALS,
-    Binary,
-    Elementwise,
-    apply,
-    broadcast_shape,
-    one_of,
-)
-from acl_ops.rules import require_dtype, unsupported
+from acl_ops.pointwise import ALL_INTEGERS, INTEGERS, REALS, Binary, Elementwise, apply, broadcast_shape
+from acl_ops.rules import require_choice, require_dtype, unsupported
 from acl_ops.tensor_info import DataType, TensorInfo
 from acl_ops.view import View
 
@@ -39,7 +30,7 @@ class Comparison(Binary):
     dtypes = (*REALS, *INTEGERS)
 
     def infer(self, *inputs: TensorInfo) -> TensorInfo:
-        one_of("operation", self.operation, COMPARISONS)
+        require_choice("operation", self.operation, COMPARISONS)
         return TensorInfo(super().infer(*inputs).shape, DataType.U8, inputs[0].layout)
 
     def compose(self, plan: Plan, *views: View) -> None:

@@ -192,7 +192,9 @@ class NormalizationLayer(ImageOperator):
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:
         src, plane = src.with_rank(4), spatial_axes(src.layout)
-        axes = {"cross_map": (channel_axis(src.layout),), "in_map_1d": plane[1:]}.get(self.norm_type, plane)
+        axes = {"cross_map": (channel_axis(src.layout) % 4,), "in_map_1d": plane[1:]}.get(
+            self.norm_type, plane
+        )
         reach = int(self.norm_size) // 2
         spans = tuple([Span(2 * reach + 1, 1, reach, reach) if axis in axes else None for axis in range(4)])
         weight = self.alpha / (self.norm_size ** len(axes) if self.is_scaled else 1)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from acl_ops.activation import IDENTITY, ActivationInfo
 from acl_ops.definition import Definition
 from acl_ops.formula import Value
+from acl_ops.image import channel_axis
 from acl_ops.moves import copy
 from acl_ops.operators.elementwise import activated
 from acl_ops.plan import Plan
-from acl_ops.pointwise import along, apply, channel_axis
+from acl_ops.pointwise import along, apply
 from acl_ops.rules import require_dtype, require_shape
 from acl_ops.tensor_info import ASYMMETRIC, FLOATS, MAX_RANK, TensorInfo, with_rank
 from acl_ops.view import View

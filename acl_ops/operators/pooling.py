@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from acl_ops.formula import Array, Index, Value, maximum, minimum, select, sqrt, when, within
 from acl_ops.image import ImageOperator, spatial_axes, with_extents
-from acl_ops.moves import copy
+from acl_ops.moves import assign, copy
 from acl_ops.plan import Plan
 from acl_ops.reduction import ARG_MAX, MAX, NOWHERE, SUM, Mean, Reduction, Totals, reduce, square
 from acl_ops.rules import (
@@ -186,7 +186,7 @@ class MaxUnpoolingLayer(Windowed):
         target = dst if can_scatter and is_flat else plan.scratch("unpooled", dst.shape)
         (size,), (step,) = merge_axes(target.shape[1:], target.strides[1:])
         images = target.restrided((dst.shape[0], size), (target.strides[0], step))
-        plan.map(_clear, images)
+        assign(plan, images, 0.0)
         shape, *steps = merge_axes(src.shape[1:], src.strides[1:], indices.strides[1:])
         src, indices = (
             view.restrided((view.shape[0], *shape), (view.strides[0], *own))
@@ -195,10 +195,6 @@ class MaxUnpoolingLayer(Windowed):
         plan.launch(_unpool, src.shape, src, indices, images)
         if target is not dst:
             copy(plan, target, dst)
-
-
-def _clear(at: Index, dst: Array) -> None:
-    dst[at] = 0.0
 
 
 def _unpool(at: Index, src: Array, indices: Array, images: Array) -> None:

@@ -1,11 +1,9 @@
 """Operators that cut regions out of images. A coordinate that comes from a tensor is checked before use."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from acl_ops.definition import Definition
 from acl_ops.formula import (
     Array,
     Index,
@@ -23,8 +21,15 @@ from acl_ops.formula import (
     when,
     within,
 )
+from acl_ops.image import ImageOperator, channels_last_shape
 from acl_ops.plan import Plan
-from acl_ops.rules import dimensions, require, require_dtype, require_shape, unsupported
+from acl_ops.rules import (
+    require,
+    require_dtype,
+    require_positive,
+    rows_of,
+    unsupported,
+)
 from acl_ops.tensor_info import (
     ASYMMETRIC,
     FLOATS,
@@ -41,24 +46,6 @@ FARTHEST = 2**29  # pixel coordinate, so that differences fit 32 bits
 MAX_OUTPUT_SIDE = 2**15
 
 
-def image_shape(name: str, image: TensorInfo) -> Shape:
-    """As (N, H, W, C)."""
-    n, a, b, c = dimensions(name, image, 4)
-    return (n, a, b, c) if image.layout == DataLayout.NHWC else (n, b, c, a)
-
-
-def rows_of(name: str, tensor: TensorInfo, columns: int) -> int:
-    rows, _ = dimensions(name, tensor, 2)
-    require_shape(name, tensor, (rows, columns))
-    return rows
-
-
-def require_positive(count: int, **parameters: Sequence[float]) -> None:
-    for name, numbers in parameters.items():
-        holds = len(numbers) == count and all(0 < number < math.inf for number in numbers)
-        require(holds, f"{name}: expected {count} above 0, got {', '.join(map(str, numbers)) or 'none'}")
-
-
 def nearest_pixel(x: Value) -> Value:
     """Ties go up."""
     return clamp(to_int(floor(x + 0.5)), -FARTHEST, FARTHEST)
@@ -70,19 +57,15 @@ def share(part: Value, length: Value, parts: Value) -> tuple[Value, Value]:
     return part * (length // parts) + rest // parts, rest % parts
 
 
-class Patches(Definition, abstract=True):
+class Patches(ImageOperator, abstract=True):
     """`dst` is a batch of small images in the layout of `src`."""
 
     def patches(self, src: TensorInfo, count: int, size: Shape) -> TensorInfo:
         require_positive(2, output_size=size)
-        channels = image_shape("src", src)[3]
+        channels = channels_last_shape("src", src)[3]
         return src.like(
             (count, *size, channels) if src.layout == DataLayout.NHWC else (count, channels, *size)
         )
-
-    def check_output(self, name: str, given: TensorInfo, expected: TensorInfo) -> None:
-        super().check_output(name, given, expected)
-        require(given.layout == expected.layout, f"{name}: layout is {given.layout}, expected that of src")
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from acl_ops.movement import Movement, axis_of, shaped
+from acl_ops.movement import Movement, shaped
 from acl_ops.moves import copy, reshape
 from acl_ops.plan import Plan
-from acl_ops.rules import require
+from acl_ops.rules import require, require_axis
 from acl_ops.tensor_info import Shape, TensorInfo, with_rank
 from acl_ops.view import View
 
@@ -86,7 +86,7 @@ class Reverse(Viewing):
     axes: Shape = ()
 
     def view(self, src: View) -> View:
-        for axis in {axis_of(axis, len(src.shape), "axes") for axis in self.axes}:
+        for axis in {require_axis("axes", axis, len(src.shape)) for axis in self.axes}:
             src = src.flipped(axis)
         return src
 
@@ -125,7 +125,7 @@ class StridedSlice(Viewing):
                 _unmasked(self.ends, self.end_mask, axis),
             )
             if self.shrink_axis_mask >> axis & 1:
-                src = src.at(axis, axis_of(start or 0, src.shape[axis], "starts"))
+                src = src.at(axis, require_axis("starts", start or 0, src.shape[axis]))
             else:
                 first, stop, step = slice(start, end, _unmasked(self.strides, 0, axis)).indices(
                     src.shape[axis]

@@ -5,9 +5,9 @@ import operator
 from dataclasses import dataclass
 
 from acl_ops.elementary import accurate_sin
-from acl_ops.formula import exp, floor, log, rint, rsqrt, select, sin
+from acl_ops.formula import Value, exp, floor, log, rint, rsqrt, select, sin
 from acl_ops.plan import Plan
-from acl_ops.pointwise import Elementwise
+from acl_ops.pointwise import Elementwise, apply
 from acl_ops.tensor_info import FLOATS, DataType
 from acl_ops.view import View
 
@@ -34,8 +34,15 @@ class ExpLayer(Unary):
 class LogLayer(Unary):
     """dst = ln(src)"""
 
-    # A device that reads a denormal as 0 may still hand its bits to the built-in.
-    function = staticmethod(lambda x: select(x == 0, -math.inf, log(x)))
+    def compose(self, plan: Plan, *views: View) -> None:
+        apply(plan, _log_of_any if plan.device.relaxed_math else log, *views)
+
+
+def _log_of_any(x: Value) -> Value:
+    """A relaxed built-in may misread a subnormal number, whether or not the device flushes those."""
+    is_tiny = x < 2.0**-126
+    normal = select(is_tiny, x * 2.0**24, x)
+    return select(normal == 0, -math.inf, log(normal) - select(is_tiny, 24 * math.log(2), 0.0))
 
 
 class NegLayer(Unary):

@@ -52,21 +52,20 @@ def _identify(device: "Device") -> dict[str, Any]:
 
 @click.command()
 @options.as_json
-def ops(as_json: bool) -> None:
+@click.option("--markdown", is_flag=True, help="Print the support table of the manual.")
+def ops(as_json: bool, markdown: bool) -> None:
     """List the operators, with their suites and back ends."""
-    import acl_ops
-    from property_tests.operators import SPECS
+    from farm import support_table
 
-    rows: list[dict[str, Any]] = [
-        {"name": name, "suite": spec.suite, "backends": list(acl_ops.OPERATORS[name].backends)}
-        for name, spec in SPECS.items()
-    ]
+    if as_json and markdown:
+        raise click.UsageError("choose one of --json and --markdown")
+    rows = support_table.rows()
     if as_json:
-        return click.echo(json.dumps(rows, indent=1))
-    _print_columns(
-        [row["name"], row["suite"], " ".join(row["backends"])]
-        for row in sorted(rows, key=lambda r: r["suite"])
-    )
+        click.echo(json.dumps(rows, indent=1))
+    elif markdown:
+        click.echo(support_table.markdown(rows))
+    else:
+        _print_columns([row["name"], row["suite"], " ".join(row["backends"])] for row in rows)
 
 
 def _print_columns(rows: Any) -> None:

@@ -13,15 +13,17 @@ from property_tests.estimate import Arithmetic, Estimate
 from property_tests.fills import Role
 from property_tests.knobs import Knob, Settings, Size, flag
 from property_tests.precision import Precision
-from property_tests.reducing import (
-    EPSILON_BREAK,
-    IMAGE_KNOBS,
-    epsilon_knob,
-    number,
+from property_tests.reducing import EPSILON_BREAK, IMAGE_KNOBS, epsilon_knob, number, parameter_flaws
+from property_tests.spec import (
+    ActivationParams,
+    Spec,
+    dims,
     other_layout,
-    parameter_flaws,
+    raise_rank,
+    rank_of,
+    resize,
+    same_shape,
 )
-from property_tests.spec import ActivationParams, Spec, dims, raise_rank, rank_of, resize, same_shape
 
 # Those that are filled as weights stay near 1, whatever the size of the data.
 STATISTICS = {"mean": Role.DATA, "var": Role.WEIGHTS, "beta": Role.DATA, "gamma": Role.WEIGHTS}

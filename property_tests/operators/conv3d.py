@@ -14,9 +14,8 @@ from property_tests.declared import Declared
 from property_tests.estimate import Estimate
 from property_tests.knobs import Knob, Settings, Size, flag
 from property_tests.operators import convolution
-from property_tests.operators.deconvolution import one_below
 from property_tests.precision import Precision
-from property_tests.spec import ActivationParams, dims
+from property_tests.spec import ActivationParams, dims, one_below
 from property_tests.weighted import WEIGHTS_KNOB, Weighted
 
 SIZES = {"z": "depth", "y": "height", "x": "width"}

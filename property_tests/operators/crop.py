@@ -17,7 +17,6 @@ from property_tests.detection import (
     batch_indices,
     chance,
     choice,
-    chosen,
     constant,
     encoded,
     mapped,
@@ -25,7 +24,7 @@ from property_tests.detection import (
     unjudged,
     unmodelled,
 )
-from property_tests.estimate import Arithmetic, Estimate
+from property_tests.estimate import Arithmetic, Estimate, either
 from property_tests.fills import Role
 from property_tests.knobs import Settings, Size, flag
 from property_tests.operators.rois import PATCH_KNOBS, PATCHES, Patches
@@ -180,11 +179,13 @@ def _resized(
         inside.append((pixels == places[-1]) & (np.arange(length + 1) < length) & (0 <= batch < batches))
         axes.append((np.arange(outputs) * length / outputs, length))
     crop = part(src, (np.clip(batch, 0, batches - 1), *np.ix_(*places)))
-    crop = chosen(np.outer(*inside)[..., None], crop, constant(params["extrapolation_value"]))
+    crop = either(np.outer(*inside)[..., None], crop, constant(params["extrapolation_value"]))
     if params["method"] == "bilinear":
         error = arithmetic.gamma(math.ceil(arithmetic.precision.builtins.divide.ulps) + 2)
         rows, columns = (linear(at[:, None], error * length, 1, length + 1) for at, length in axes)
         return arithmetic.store(resampled(arithmetic, crop, rows, columns, 4))
     ys, xs = ([at.astype(int), at.astype(int) - may_fall_short(len(at), n)[:-1]] for at, n in axes)
-    either = stacked([part(crop, np.ix_(y, x)) for y in ys for x in xs])
-    return Estimate(either.value[0], either.low.min(axis=0), either.high.max(axis=0), either.variance[0])
+    candidates = stacked([part(crop, np.ix_(y, x)) for y in ys for x in xs])
+    return Estimate(
+        candidates.value[0], candidates.low.min(axis=0), candidates.high.max(axis=0), candidates.variance[0]
+    )

@@ -14,7 +14,7 @@ from property_tests.fills import Role
 from property_tests.knobs import Knob, Settings, Size, flag
 from property_tests.operators.convolution import PADS
 from property_tests.precision import Precision
-from property_tests.spec import Break, dims
+from property_tests.spec import Break, dims, one_below
 from property_tests.weighted import WEIGHTED_DTYPES, WEIGHTS_KNOB, Weighted
 
 AXES = (("y", "height", *PADS[:2]), ("x", "width", *PADS[2:]))
@@ -25,17 +25,6 @@ METHODS = ("GEMMDeconvolutionLayer", "DirectDeconvolutionLayer", "TransposedConv
 class Params:
     stride: tuple[int, int] = (1, 1)
     pad: tuple[int, int, int, int] = (0, 0, 0, 0)
-
-
-def one_below(name: str, least: int) -> Break:
-    """One entry of a parameter becomes too small."""
-
-    def lower(case: Case) -> Case:
-        values = list(case.params[name])
-        values[case.seed % len(values)] = least - 1
-        return case.with_params(**{name: values})
-
-    return lower
 
 
 class Spreading(Declared, abstract=True):

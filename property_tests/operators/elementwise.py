@@ -9,7 +9,7 @@ import numpy as np
 
 from property_tests.activations import activate, activation_knobs
 from property_tests.case import Case
-from property_tests.estimate import FORMATS, Arithmetic, Estimate
+from property_tests.estimate import FORMATS, Arithmetic, Estimate, either
 from property_tests.fills import INTEGER_FILLS
 from property_tests.knobs import Knob, Settings
 from property_tests.pointwise import (
@@ -22,7 +22,6 @@ from property_tests.pointwise import (
     Broadcasting,
     Pointwise,
     anything,
-    either,
     fitted,
     rising,
     whole,

@@ -15,7 +15,6 @@ from property_tests.movement import (
     AXIS_KNOBS,
     AxisParams,
     Movement,
-    axis_out_of_range,
     axis_setting,
     axis_settings,
     is_axis,
@@ -26,7 +25,7 @@ from property_tests.movement import (
     spliced,
 )
 from property_tests.precision import Precision
-from property_tests.spec import resize, same_shape
+from property_tests.spec import axis_out_of_range, resize, same_shape
 
 INDEX_TYPES = ("S32", "U32")
 INDEX_AXES = {

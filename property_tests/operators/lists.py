@@ -16,7 +16,6 @@ from property_tests.movement import (
     AXIS_KNOBS,
     AxisParams,
     Movement,
-    axis_out_of_range,
     axis_setting,
     axis_settings,
     is_axis,
@@ -26,7 +25,7 @@ from property_tests.movement import (
     spliced,
 )
 from property_tests.precision import Precision
-from property_tests.spec import dims, same_shape
+from property_tests.spec import axis_out_of_range, dims, same_shape
 
 LONGEST = 16
 SOURCES, DESTINATIONS = (tuple(f"{name}{n or ''}" for n in range(LONGEST)) for name in ("src", "dst"))

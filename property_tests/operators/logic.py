@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from property_tests.case import Case
-from property_tests.estimate import Estimate
+from property_tests.estimate import Estimate, either
 from property_tests.fills import Role
 from property_tests.knobs import Knob
 from property_tests.pointwise import (
@@ -18,7 +18,6 @@ from property_tests.pointwise import (
     Broadcasting,
     Pointwise,
     broadcast_knob,
-    either,
     fitted,
     whole,
 )

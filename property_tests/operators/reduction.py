@@ -22,8 +22,8 @@ from property_tests.reducing import (
     largest,
     mean,
     squared,
-    stray_axis,
 )
+from property_tests.spec import stray_axis
 
 SEARCHES = {"arg_idx_max": 1, "arg_idx_min": -1}  # each with the sign under which it seeks the largest
 OPERATIONS = {"sum": 3, "mean_sum": 2, "sum_square": 2, "prod": 2, "max": 2, "min": 2} | dict.fromkeys(

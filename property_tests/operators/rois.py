@@ -20,7 +20,6 @@ from property_tests.detection import (
     batch_indices,
     chance,
     choice,
-    chosen,
     constant,
     encoded,
     mapped,
@@ -28,7 +27,7 @@ from property_tests.detection import (
     unjudged,
     unmodelled,
 )
-from property_tests.estimate import Arithmetic, Estimate
+from property_tests.estimate import Arithmetic, Estimate, either
 from property_tests.fills import Role
 from property_tests.knobs import Knob, Settings, Size, flag
 from property_tests.precision import Precision
@@ -188,7 +187,7 @@ class RoiPooling(RoiLayer):
             early.append(edges[-1] - may_fall_short(bins, length))
         value, surely = _maxima(image.value, edges, edges), _maxima(image.low, edges, early)
         at_most = _maxima(image.high, early, edges)
-        maxima = chosen(at_most == -np.inf, constant(0), Estimate(value, surely, at_most, value))
+        maxima = either(at_most == -np.inf, constant(0), Estimate(value, surely, at_most, value))
         unsure = (start.low != start.high).any() or (size.low != size.high).any()
         return unjudged(maxima, unsure | (maxima.low == -np.inf))
 

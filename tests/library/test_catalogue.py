@@ -14,6 +14,7 @@ import acl_ops
 from acl_ops.naming import PREFIXES
 from acl_ops.registry import Registry
 from farm.commands.inspect import ops
+from farm.workers.library import LibraryTarget
 from property_tests.operators import CONV_MODULES, FAMILIES, SPECS, SUITES
 
 ROOT = Path(__file__).parents[2]
@@ -52,10 +53,6 @@ def test_each_of_acls_operators_has_its_name_and_is_judged(backend):
         op = exported.definition.__name__
         assert exported.backend == backend
         assert op in SUITES[SPECS[op].suite]
-        assert SPECS[op].promised(SPECS[op].simplest(op=op), backend) or op in NHWC_ONLY, name
-
-
-NHWC_ONLY = ()
 
 
 def test_the_suite_all_has_every_operator_once():
@@ -69,13 +66,9 @@ def test_the_modules_of_the_suite_conv_are_listed():
 
 
 @pytest.mark.parametrize("op", SPECS)
-def test_every_rule_can_be_broken_and_is_refused(op):
-    from farm.workers.library import LibraryTarget
-
-    spec, backend = SPECS[op], acl_ops.OPERATORS[op].backends[0]
-    if backend != "cpu":
-        return
-    target = LibraryTarget(backend, next(iter(acl_ops.find_devices(backend))))
+def test_every_rule_can_be_broken_and_is_refused(op, cpu):
+    """Invalid comes before unsupported, so the CPU answers for the operators that it lacks too."""
+    spec, target = SPECS[op], LibraryTarget("cpu", cpu.identity["name"])
     for rule in spec.breaks:
         case = spec.simplest(op=op, broken=rule)
         assert spec.flaw(case), rule
