@@ -21,7 +21,9 @@ IRREGULAR = {  # ACL's names that do not follow from a prefix
 def _class_of(definition: type[Definition], backend: str, prefix: str) -> type:
     level = Function if prefix == PREFIXES[backend][0] else Operator
     about = {"__doc__": definition.__doc__, "__module__": f"acl_ops.{backend}"}
-    return type(prefix + definition.__name__, (level,), about | {"definition": definition, "backend": backend})
+    return type(
+        prefix + definition.__name__, (level,), about | {"definition": definition, "backend": backend}
+    )
 
 
 def _find(backend: str, name: str) -> type | None:

@@ -11,12 +11,11 @@ Row = dict[str, Any]
 
 INTRODUCTION = """# Operators
 
-`acl_ops` has {count} operators. `farm run --suite NAME` tests one of the suites below, and `--suite all` every one.
-Each suite's page has its parameters, its tensors and where it departs from ACL. A class is named for its back end:
-`acl_ops.cpu.NEScale`, `acl_ops.cl.CLScale`, `acl_ops.gles.GCScale` ([the library](../library.md)).
+`acl_ops` has {count} operators. `farm run --suite NAME` tests one of the suites below, and `--suite all`
+every one. Each suite's page has its parameters, its tensors and where it departs from ACL. A class is named
+for its back end, as in `NEScale`, `CLScale` and `GCScale` ([the library](../library.md)).
 
-Types are those of the first input, or of `dst` if there is no input. `?` marks an optional input and `…` a list.
-`farm ops --markdown` writes this page."""
+Types are those of the first input, or of `dst` if there is no input. `farm ops --markdown` writes this page."""
 
 
 def rows() -> list[Row]:
@@ -30,10 +29,6 @@ def _row(name: str) -> Row:
         "suite": SPECS[name].suite,
         "backends": list(definition.backends),
         "dtypes": [dtype.value for dtype in DataType if dtype in definition.dtypes],
-        "inputs": [
-            role + "…" * (role in definition.lists) + "?" * (role in definition.optional)
-            for role in definition.inputs
-        ],
     }
 
 
@@ -44,10 +39,10 @@ def markdown(table: list[Row]) -> str:
 def _lines(table: list[Row]) -> Iterator[str]:
     yield INTRODUCTION.format(count=len(table))
     for suite, members in groupby(table, lambda row: row["suite"]):
-        yield f"\n## [{suite}]({suite}.md)\n\n| Operator | Back ends | Inputs | Types |\n|---|---|---|---|"
+        yield f"\n## [{suite}]({suite}.md)\n\n| Operator | Back ends | Types |\n|---|---|---|"
         for row in members:
             backends = "all" if len(row["backends"]) == len(BACKENDS) else ", ".join(row["backends"])
-            yield f"| `{row['name']}` | {backends} | {', '.join(row['inputs'])} | {_types(row['dtypes'])} |"
+            yield f"| `{row['name']}` | {backends} | {_types(row['dtypes'])} |"
 
 
 def _types(dtypes: list[str]) -> str:
