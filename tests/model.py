@@ -28,9 +28,9 @@ ACTIVATIONS = {  # as a kernel would have them, in float32
 }
 
 
-def convolution(**settings):
-    """The simplest ConvolutionLayer, but for these knobs."""
-    return SPECS["ConvolutionLayer"].simplest(**settings)
+def convolution(op="ConvolutionLayer", **settings):
+    """The simplest one, but for these knobs."""
+    return SPECS[op].simplest(op=op, **settings)
 
 
 def as_nhwc(case, array):
@@ -42,7 +42,9 @@ class Model:
     def validate(self, case: Case):
         if flaw := SPECS[case.op].flaw(case):
             return Status.invalid(flaw)
-        return Status.ok() if SPECS[case.op].name == "Convolution" else Status.unsupported("no convolution")
+        if SPECS[case.op].name != "Convolution" or case.tensors["src"].dtype not in ("F32", "F16"):
+            return Status.unsupported("no convolution of floats")
+        return Status.ok()
 
     def configure(self, case, tensors):
         Model.validate(self, case).raise_if_error()

@@ -80,6 +80,8 @@ def _split_filters_unevenly(case: Case) -> Case:
     filters += filters % groups == 0
     case = _reshaped(case, "src", (*_nhwc(case, "src")[:3], group_channels * groups))
     case = _reshaped(case, "weights", (filters, *kernel, group_channels))
+    if len(scales := case.tensors["weights"].scale) > 1:
+        case = case.with_tensor("weights", scale=(2 * scales)[:filters])
     case = _reshaped(case, "dst", (*_nhwc(case, "dst")[:3], filters))
     case = case.with_tensor("biases", shape=(filters,)) if "biases" in case.tensors else case
     return case.with_params(groups=groups)

@@ -66,7 +66,9 @@ class Depthwise(Weighted):
     hints: ClassVar = Convolution.hints
     own_breaks: ClassVar = {
         "rank": raise_rank("src", "weights"),
-        "channels": lambda case: resize(case, "weights", (0, _channel_axis(case))[case.seed % 4 > 0]),
+        "channels": lambda case: (
+            resize(case, "src", _channel_axis(case)) if case.seed % 4 else resize(case, "weights", 0)
+        ),
         **{
             rule: _as_grouped(rule) for rule in ("layouts", "bias shape", "kernel fits", "stride", "dilation")
         },

@@ -31,6 +31,9 @@ EXAMPLE = {
     "data": {"fill": "uniform", "seed": 7},
 }
 
+# A family, and two of its rules of which the first is a special case of the second.
+OVERLAPS = {("Dequantization", "scales", "quantization"), ("OutputStage", "dst shape", "shapes")}
+
 
 def edited(path, value):
     data = place = copy.deepcopy(EXAMPLE)
@@ -94,19 +97,26 @@ def test_drawn_cases_survive_json(drawn):
     assert all(Case.from_dict(json.loads(json.dumps(case.to_dict()))) == case for case in drawn)
 
 
-def test_a_quarter_break_exactly_one_rule_and_every_rule_is_broken(drawn):
-    flaws = [list(SPECS[case.op].flaws(case)) for case in drawn]
+@pytest.mark.parametrize("family", ["Convolution", "Recurrent"])
+def test_every_rule_gets_broken(family):
+    spec = FAMILIES[family]
+    assert {spec.flaw(case) for case in draw(list(spec.ops), 1, 600)} == {None, *spec.breaks}
+
+
+def test_a_quarter_break_exactly_one_rule(drawn):
+    flaws = [set(SPECS[case.op].flaws(case)) for case in drawn]
     assert max(map(len, flaws)) == 1
     assert 0.22 < sum(map(len, flaws)) / len(drawn) < 0.28
-    broken = {(SPECS[case.op].name, *flaw) for case, flaw in zip(drawn, flaws, strict=True) if flaw}
-    assert broken >= {(name, rule) for name in ("Convolution", "Recurrent") for rule in FAMILIES[name].breaks}
 
 
 @pytest.mark.parametrize("spec", FAMILIES.values(), ids=FAMILIES)
 def test_each_break_breaks_its_own_rule(spec, drawn):
     for case in [case for case in drawn if SPECS[case.op] is spec and not spec.flaw(case)][:40]:
+        is_quantized = any(tensor.is_quantized for tensor in case.tensors.values())
         for rule in spec.breaks:
-            assert list(spec.flaws(spec.build(spec.settings_of(case) | {"broken": rule}))) == [rule]
+            (flaw,) = set(spec.flaws(spec.build(spec.settings_of(case) | {"broken": rule})))
+            expected = "dst shape" if rule == "quantization" and not is_quantized else rule
+            assert flaw == expected or (spec.name, flaw, rule) in OVERLAPS
 
 
 def test_settings_rebuild_a_well_formed_case(drawn):

@@ -3,7 +3,7 @@
 import numpy as np
 
 import acl_ops
-from acl_ops import ActivationInfo, Conv2dInfo, HostTensor, PadStrideInfo
+from acl_ops import ActivationInfo, Conv2dInfo, DataType, HostTensor, PadStrideInfo, QuantizationInfo
 from acl_ops.naming import PREFIXES
 
 
@@ -49,19 +49,49 @@ def check_convolution(name, device, src_shape, weights_shape, info, dtype="f4", 
 
 SAME = Conv2dInfo(PadStrideInfo(pad=(1, 1, 1, 1)), activation=ActivationInfo("relu"))
 UNEVEN = Conv2dInfo(PadStrideInfo((2, 1), (0, 3, 2, 1)))
+FAST_UNEVEN = Conv2dInfo(UNEVEN.pad_stride, fast_math=True)
 GROUPED = Conv2dInfo(PadStrideInfo((1, 2), (2, 1, 0, 3)), dilation=(2, 1), groups=3)
 
 
 def check_tile_tails(device):
-    """Every count of leftover rows, and columns on both sides of a vector and of a whole tile."""
-    lanes, width = device.tile.lanes, device.tile.width
-    for n, filters in enumerate((1, lanes, lanes + 1, width - 1, width, width + 1, 2 * width + 3)):
+    """Every count of leftover rows, and columns on both sides of a vector and of each width of tile."""
+    lanes, width = device.lanes, device.panel_width(1024 * device.lanes, DataType.F32)
+    for n, filters in enumerate((1, lanes, lanes + 1, 3 * lanes, width - 1, width, width + 1, 2 * width + 3)):
         for dtype in ("f4", "f2"):
             check_convolution("GEMMConv2d", device, (1, 1, 6 + n, 5), (filters, 3, 3, 5), SAME, dtype)
             check_convolution("GEMMConv2d", device, (2, 9, 10 + n, 3), (filters, 2, 3, 3), UNEVEN, dtype)
     check_convolution("GEMMConv2d", device, (1, 3, 3, 1030), (width, 3, 3, 1030), SAME)
     check_convolution("GEMMConv2d", device, (1, 8, 9, 2), (width, 7, 6, 2), UNEVEN)
     check_convolution("ConvolutionLayer", device, (2, 7, 8, 6), (9, 3, 2, 2), GROUPED, layout="NCHW")
+
+
+def quantized(values, scales, offset=0):
+    dtype = {"uint8": "QASYMM8", "int8": "QASYMM8_SIGNED"}[values.dtype.name]
+    return HostTensor(values, "NHWC", dtype, QuantizationInfo(scales, offset))
+
+
+def check_bytes(device):
+    """8-bit sums, with offsets on either side or none. Dot-product instructions take them off afterwards."""
+    for dtype, src_offset, weights_offset in (("u1", 131, 120), ("i1", -3, 0)):
+        src, weights = integers(2, 5, 7, 6, most=100), integers(21, 3, 3, 6, most=100)
+        biases = integers(21, dtype="i4", most=1000)
+        dst = quantized(np.zeros((2, 5, 7, 21), dtype), (512.0,), 9)
+        operands = [
+            quantized((values + offset).astype(dtype), (1.0,), offset)
+            for values, offset in ((src, src_offset), (weights, weights_offset))
+        ]
+        result = compute("ConvolutionLayer", device, *operands, biases, dst, SAME)
+        exact = np.minimum(convolve(src, weights, biases, SAME) / 512 + 9, np.iinfo(dtype).max)
+        assert abs(result - exact).max() <= 0.5 + 1 / 512  # fixed point rounds twice
+
+
+def check_half_sums(device):
+    """Under fast_math they are F16 if the device can, and then 2048 + 1 is 2048."""
+    check_convolution("ConvolutionLayer", device, (2, 9, 10, 3), (19, 2, 3, 3), FAST_UNEVEN, "f2")
+    src = HostTensor(np.array([2048, 1, 1], "f2").reshape(1, 1, 1, 3), "NHWC")
+    ones = HostTensor(np.ones((1, 1, 1, 3), "f2"), "NHWC")
+    total = compute("GEMMConvolutionLayer", device, src, ones, info=Conv2dInfo(fast_math=True))
+    assert total == (2048 if device.has_half_arithmetic else 2050)
 
 
 def check_half_rounding(device):

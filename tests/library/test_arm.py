@@ -11,22 +11,26 @@ ROOT = Path(__file__).parents[2]
 CHECKS = """
 import json, os
 import acl_ops
-from support import check_half_rounding, check_tile_tails
+from support import check_bytes, check_half_rounding, check_half_sums, check_tile_tails
 
 device = acl_ops.open_device("cpu")
 check_tile_tails(device)
 check_half_rounding(device)
+check_half_sums(device)
+check_bytes(device)
 print(json.dumps(device.identity | {"openblas": [name for name in os.environ if "OPENBLAS" in name]}))
 """
 
 pytestmark = pytest.mark.arm
 
 
-@pytest.mark.parametrize("core", ["cortex-a53", "cortex-a76"])
-def test_the_neon_tile_is_right(core):
+@pytest.mark.parametrize(
+    ("core", "vectors"), [("cortex-a53", "128 bits"), ("cortex-a76", "128 bits, dot products, fp16")]
+)
+def test_the_neon_tiles_are_right(core, vectors):
     environment = os.environ | {
         "PYTHONPATH": f"{ROOT}:{Path(__file__).parent}",
         "OPENBLAS_CORETYPE": "Haswell",
     }
     facts = json.loads(subprocess.check_output([ROOT / "build/arm" / core, "-c", CHECKS], env=environment))
-    assert [facts[key] for key in ("name", "family", "tile", "openblas")] == [core, "Cortex-A", "6x4x4", []]
+    assert [facts[key] for key in ("name", "family", "vectors", "openblas")] == [core, "Cortex-A", vectors, []]

@@ -2,10 +2,11 @@ import numpy as np
 import pyopencl
 import pytest
 
-from acl_ops import ActivationInfo, ErrorCode, TensorInfo
+from acl_ops import ActivationInfo, ErrorCode, Tensor, TensorInfo
 from acl_ops.gpu.device import MALI_WORK_PER_LAUNCH, GpuDevice, gpu_identity
+from acl_ops.gpu.tiles import NARROW, REGISTERS, WIDE
 
-from .support import GROUPED, SAME, check_convolution, compute, function, integers
+from .support import GROUPED, SAME, check_bytes, check_convolution, compute, function, integers
 
 
 @pytest.fixture
@@ -14,13 +15,13 @@ def events(gpu, monkeypatch):
     seen, find = [], gpu._program
 
     def program(*args):
-        real = find(*args)
+        real, parameters = find(*args)
 
         def dispatch(buffers, arguments, groups):
             seen.append((groups, real.group_size, len(buffers)))
             real.dispatch(buffers, arguments, groups)
 
-        return real._replace(dispatch=dispatch)
+        return real._replace(dispatch=dispatch), parameters
 
     monkeypatch.setattr(gpu, "_program", program)
     monkeypatch.setattr(gpu, "flush", lambda flush=gpu.flush: (seen.append("flush"), flush()))
@@ -50,6 +51,28 @@ def test_a_split_sum_is_scaled_and_activated_once(gpu, force_limits):
     np.testing.assert_array_equal(compute("GEMM", gpu, a, b, c, alpha=2, beta=3), 2 * a @ b + 3 * c)
     result = compute("FullyConnectedLayer", gpu, a, b.T, activation=ActivationInfo("square"))
     np.testing.assert_array_equal(result, (a @ b) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("units", "src", "weights", "variants"),
+    [
+        (1, (2, 9, 9, 9), (19, 3, 3, 9), {NARROW.name}),
+        (1, (2, 9, 9, 5), (125, 3, 3, 5), {WIDE.name}),
+        (8, (1, 5, 4, 23), (17, 3, 3, 23), {NARROW.name, "split sums"}),
+        (8, (1, 5, 4, 23), (3, 3, 3, 23), {REGISTERS.name, "split sums"}),
+    ],
+)
+def test_tiles_in_local_memory_and_split_sums(gpu, force_limits, units, src, weights, variants):
+    force_limits(gpu, units_with_local_memory=units)
+    conv = function("DirectConvolutionLayer", gpu)
+    conv.configure(*(Tensor(TensorInfo(shape, layout="NHWC")) for shape in (src, weights)), info=SAME)
+    assert {name for kernel in conv.plan.run for name in gpu.variants(kernel)} == variants
+    check_convolution("DirectConvolutionLayer", gpu, src, weights, SAME)
+
+
+def test_8_bit_sums_in_local_memory_and_in_shares(gpu, force_limits):
+    force_limits(gpu, units_with_local_memory=1, terms_per_launch=32)
+    check_bytes(gpu)
 
 
 def test_no_submission_exceeds_the_work_limit(gpu, force_limits, events):

@@ -3,17 +3,19 @@ import threading
 
 import numpy as np
 import pytest
-from acl_ops.cpu.kernels.tile import AVX2, AVX512, NEON, SSE, tile_for
 
 from acl_ops import ACTIVATIONS, ActivationInfo, Conv2dInfo, HostTensor, PadStrideInfo
 from acl_ops.cpu.device import CpuDevice
+from acl_ops.cpu.isa import InstructionSet, host
 
 from .support import (
     GROUPED,
     SAME,
     UNEVEN,
+    check_bytes,
     check_convolution,
     check_half_rounding,
+    check_half_sums,
     check_tile_tails,
     compute,
     integers,
@@ -68,6 +70,14 @@ def test_f16_sums_in_f32(device):
     assert compute("GEMM", device, ones, ones.T) == 4100
 
 
+def test_f16_sums_in_f16_under_fast_math_where_it_can(device):
+    check_half_sums(device)
+
+
+def test_8_bit_sums(device):
+    check_bytes(device)
+
+
 def logistic(x):
     return np.exp(-np.logaddexp(0, -x))
 
@@ -115,16 +125,49 @@ def test_sums_of_300_000_terms(device, src, weights):
         np.testing.assert_array_equal(compute(name, device, *tensors)[0, 0], expected)
 
 
-@pytest.mark.parametrize("tile", [AVX512, AVX2, SSE, NEON], ids=str)
-def test_every_tile_shape(tile):
-    check_tile_tails(CpuDevice(tile=tile))
+X86 = {
+    "sse2": {"sse2"},
+    "avx2": {"avx2", "fma", "f16c"},
+    "avx-vnni": {"avx2", "fma", "f16c", "avxvnni"},
+    "avx512": {"avx512f", "avx512bw", "avx512vl"},
+    "avx512-vnni": {"avx512f", "avx512bw", "avx512vl", "avx512vnni"},
+}
 
 
-def test_the_tile_suits_the_cpu():
-    x86 = "x86_64-unknown-linux-gnu"
-    features = ("+avx2,+avx512f,+fma", "+avx2,-avx512f,+fma", "+sse2,-fma,+fma4")
-    assert [tile_for(x86, f) for f in features] == [AVX512, AVX2, SSE]
-    assert tile_for("aarch64-unknown-linux-gnu", "+neon") == NEON
+@pytest.fixture(params=X86)
+def x86(request):
+    """This CPU, held to an instruction set."""
+    if missing := X86[request.param] - host().features:
+        pytest.skip(f"this CPU lacks {', '.join(missing)}")
+    return CpuDevice(isa=host()._replace(features=frozenset({"64bit", *X86[request.param]})))
+
+
+def test_tiles_in_each_instruction_set(x86):
+    check_tile_tails(x86)
+    check_bytes(x86)
+
+
+def test_formulas_in_each_instruction_set(x86):
+    check_half_rounding(x86)
+    x = integers(37, 35, most=9)
+    np.testing.assert_array_equal(compute("Transpose", x86, x), x.T)
+    check_convolution("WinogradConvolutionLayer", x86, (1, 2, 2, 9), (11, 3, 3, 9), SAME)
+
+
+@pytest.mark.parametrize(
+    ("machine", "features", "expected"),
+    [
+        ("x86_64", X86["sse2"], (4, 16, False)),
+        ("x86_64", X86["avx2"] | {"avx512f"}, (8, 16, False)),  # too little of AVX-512 for masks
+        ("x86_64", X86["avx-vnni"], (8, 16, True)),
+        ("x86_64", X86["avx512-vnni"], (16, 32, True)),
+        ("aarch64", {"neon"}, (4, 32, False)),
+        ("aarch64", {"neon", "dotprod"}, (4, 32, True)),
+    ],
+)
+def test_the_vectors_suit_the_cpu(machine, features, expected):
+    isa = InstructionSet(f"{machine}-unknown-linux-gnu", "generic", frozenset(features))
+    assert (isa.lanes, isa.registers, isa.has_dot_product) == expected
 
 
 def test_only_large_inputs_are_threaded():

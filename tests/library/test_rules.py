@@ -87,18 +87,15 @@ def test_the_selector_takes_what_a_named_method_declines(change):
     assert NEConvolutionLayer.validate(**arguments)
 
 
-def test_the_selector_says_what_it_chose(device):
-    direct = {"cpu": "GEMMConv2d", "cl": "IndirectConvolutionLayer", "gles": "GEMMConvolutionLayer"}
-    for dilation, method in ((1, direct[device.backend]), (2, "GEMMConvolutionLayer")):
-        conv = function("ConvolutionLayer", device)
-        conv.configure(Tensor(GOOD["src"]), Tensor(GOOD["weights"]), info=Conv2dInfo(dilation=(dilation, 1)))
-        assert conv.method == method
-
-
-def test_consistent_quantized_types_are_unsupported():
+def test_quantized_types_take_32_bit_biases():
     src, weights = (replace(GOOD[name], dtype="QASYMM8") for name in ("src", "weights"))
-    assert NEGEMMConv2d.validate(src, weights, TensorInfo((6,), "S32")).code == ErrorCode.UNSUPPORTED
+    assert NEGEMMConv2d.validate(src, weights, TensorInfo((6,), "S32"))
     assert NEGEMMConv2d.validate(src, weights, TensorInfo((6,), "QASYMM8")).code == ErrorCode.INVALID
+
+
+def test_a_consistent_type_that_a_method_lacks_is_unsupported():
+    src, weights = (replace(GOOD[name], dtype="QASYMM8") for name in ("src", "weights"))
+    assert acl_ops.cpu.NEWinogradConvolutionLayer.validate(src, weights).code == ErrorCode.UNSUPPORTED
 
 
 @pytest.mark.parametrize(

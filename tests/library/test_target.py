@@ -10,7 +10,8 @@ import pytest
 
 import acl_ops
 from acl_ops import ConfigurationError, ErrorCode
-from acl_ops.kernels import Gather
+from acl_ops.kernels import views
+from acl_ops.view import View
 from farm.workers.library import LibraryTarget, find_devices
 from property_tests import Case, StrayWriteError, TensorSpec
 from property_tests.precision import OPENCL, RELAXED
@@ -36,11 +37,14 @@ def copy_case(*shape, dtype="F32"):
 
 
 def plant(monkeypatch, device, fault):
-    """Pass each index map through `fault` on its way to the device."""
-    bind = device.bind
-    monkeypatch.setattr(
-        device, "bind", lambda k, regions: bind(fault(k) if isinstance(k, Gather) else k, regions)
-    )
+    """Pass each view of a formula through `fault` on its way to the device."""
+    bind = device.bind_formula
+
+    def bind_faulty(formula, regions):
+        arguments = tuple(fault(each) if isinstance(each, View) else each for each in formula.arguments)
+        return bind(formula._replace(arguments=arguments), regions)
+
+    monkeypatch.setattr(device, "bind_formula", bind_faulty)
 
 
 def shifted(view, by):
@@ -90,7 +94,7 @@ def test_halves_that_share_a_word_with_others_are_left_alone(target):
 
 
 def test_stray_reads_and_writes_reach_the_host(target, monkeypatch):
-    plant(monkeypatch, target.device, lambda k: k._replace(src=shifted(k.src, -1), dst=shifted(k.dst, 1)))
+    plant(monkeypatch, target.device, lambda view: shifted(view, {"src": -1, "dst": 1}[view.slot]))
     src, dst = np.array([np.nan, 1, 2, np.nan], "f4"), np.zeros(4, "f4")
     target.configure(copy_case(2), {"src": src[1:3], "dst": dst[1:3]})()
     np.testing.assert_array_equal(dst, [0, 0, np.nan, 1])
@@ -98,21 +102,22 @@ def test_stray_reads_and_writes_reach_the_host(target, monkeypatch):
 
 @pytest.mark.parametrize(("by", "side"), [(-1, "before"), (1, "after")])
 def test_a_write_beside_a_workspace_is_reported(target, monkeypatch, by, side):
-    plant(monkeypatch, target.device, lambda k: k._replace(dst=shifted(k.dst, by * ("im2col" in k.dst.slot))))
+    plant(monkeypatch, target.device, lambda view: shifted(view, by * ("im2col" in view.slot)))
     with pytest.raises(StrayWriteError, match=f"{side} workspace im2col"):
         target.configure(CONVOLUTION, ARRAYS | {"dst": ARRAYS["dst"].copy()})()
 
 
 def test_workspace_starts_poisoned(target, monkeypatch):
-    def skip_a_row(kernel):
-        if "im2col" not in kernel.dst.slot:
-            return kernel
-        return kernel._replace(src=kernel.src.sliced(1, 0, 5), dst=kernel.dst.sliced(1, 0, 5))
+    bind = target.device.bind_formula
 
-    plant(monkeypatch, target.device, skip_a_row)
+    def skip_im2col(formula, regions):
+        is_im2col = any("im2col" in view.slot for view in views(formula.arguments))
+        return (lambda: None) if is_im2col else bind(formula, regions)
+
+    monkeypatch.setattr(target.device, "bind_formula", skip_im2col)
     dst = ARRAYS["dst"].copy()
     target.configure(CONVOLUTION.with_params(activation=None), ARRAYS | {"dst": dst})()
-    assert np.isnan(dst).all((0, 2, 3)).tolist() == [False] * 5 + [True]
+    assert np.isnan(dst).all()
 
 
 @pytest.mark.parametrize("device", ["gles"], indirect=True)
@@ -154,7 +159,7 @@ def test_build_options_reach_the_compiler(gpu, monkeypatch, caplog):
         pytest.raises(Exception, match=r"(?i)build|kernel"),
     ):
         target.configure(copy_case(5), {"src": BIASES, "dst": BIASES.copy()})()
-    assert "gather" in caplog.text
+    assert "cl: _copy" in caplog.text
 
 
 def test_the_cpu_cache_follows_the_source_text(tmp_path):
@@ -167,15 +172,15 @@ def test_the_cpu_cache_follows_the_source_text(tmp_path):
         package = shutil.copytree(
             Path(acl_ops.__file__).parent, tmp_path / folder / "acl_ops", copy_function=shutil.copy
         )
-        rows = package / "cpu/kernels/rows.py"
+        rows = package / "strided.py"
         rows.write_text(edit(rows.read_text()))
         output = python(code, PYTHONPATH=str(package.parent), XDG_CACHE_HOME=str(tmp_path / "cache")).stdout
-        return output, {path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/acl_ops/cpu/*/*")}
+        return output, {path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/acl_ops/cpu/*")}
 
     output, files = run_a_copy("first")
     assert (output, len(files)) == ("[1. 1.]\n", 1)
     assert run_a_copy("moved") == (output, files)
     next(iter(files)).write_bytes(b"")  # as after a power cut
     assert run_a_copy("damaged")[0] == output
-    output, files = run_a_copy("edited", lambda text: text.replace("dst[i] = src[i]", "dst[i] = 0"))
+    output, files = run_a_copy("edited", lambda text: text.replace("= src[*outer, y, x]", "= 0"))
     assert (output, len(files)) == ("[0. 0.]\n", 2)

@@ -41,7 +41,7 @@ def device(id=CPU, passed=100, failed=0, ops=OPS, **changes):
     by_op[ops[0]]["fail"] = failed
     counts = {name: sum(row[name] for row in by_op.values()) for name in by_op[ops[0]]} | {"not_run": 0}
     defaults = {
-        "coverage": Coverage(900, 1000, ["dtype = F16"], {"gemm": passed}, 0.05),
+        "coverage": Coverage(900, 1000, ["dtype = F16"], {"gemm": passed}, {"threads": passed}, 0.05),
         "probes": {"fuses": True, "rounding": "nearest", "tanh": 286.2, "exp": None},
         "identity": {"driver": "r38p1"},
     }

@@ -34,10 +34,10 @@ def test_the_conv_suite_passes_on_ray_on_every_driver(farm):
 
 def test_a_fault_in_a_kernel_is_found_shrunk_and_reproduced(farm):
     open_or_skip("gles")
-    kernel = shutil.copytree(ROOT / "acl_ops", farm.folder / "edited/acl_ops") / "gpu/kernels/common.h"
-    source, line = kernel.read_text(), "if (function == LEAKY_RELU) return x > 0.0f ? x : a * x;"
+    kernel = shutil.copytree(ROOT / "acl_ops", farm.folder / "edited/acl_ops") / "activation.py"
+    source, line = kernel.read_text(), "select(x > 0, x, a * x)"
     assert source.count(line) == 1
-    kernel.write_text(source.replace(line, line.replace("0.0f", "-2.0f")))
+    kernel.write_text(source.replace(line, line.replace("0", "-2")))
     farm.write(
         "farm.toml", '[[device]]\nname = "edited"\nbackend = "gles"\nenv = { PYTHONPATH = "edited" }\n'
     )

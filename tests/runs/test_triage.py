@@ -30,13 +30,13 @@ def test_a_common_fault_does_not_hide_a_rare_one(farm):
     ]
 
 
-def test_one_fault_on_two_devices_and_in_four_operators_is_one_finding(farm):
+def test_one_fault_on_two_devices_and_in_six_operators_is_one_finding(farm):
     twin = "--target=twin=tests.runs.targets:AlwaysWrong"
     summary = farm.run(
         "--suite", "conv", "--cases", 100, "--seed", 1, "--no-ray", *farm.only("AlwaysWrong"), twin, exits=1
     )
     (finding,) = summary["findings"]
-    assert (len(finding["devices"]), len(finding["ops"]), finding["region"]) == (2, 4, [])
+    assert (len(finding["devices"]), len(finding["ops"]), finding["region"]) == (2, 6, [])
     assert saved(farm, finding) == convolution()
     assert summary["complete"]
 
