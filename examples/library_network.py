@@ -20,7 +20,7 @@ manager = MemoryManager()
 
 image = tensor = Tensor(TensorInfo((1, 3, 32, 32)))  # NCHW
 network = []
-for filters in (16, 16, 4):
+for filters in (16, 16, 16):
     weights = random.integers(-1, 2, (filters, tensor.info.shape[1], 3, 3)).astype(np.float32)
     layer = ConvolutionLayer(manager)
     tensor = layer.configure(tensor, weights, info=info)

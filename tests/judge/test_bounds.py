@@ -16,7 +16,7 @@ LAYER = {"height": 6, "width": 7, "group_channels": 8, "group_filters": 5, "kern
 
 @pytest.fixture(scope="module")
 def trials():
-    cases = draw(["ConvolutionLayer"], 2, 700)
+    cases = draw(["ConvolutionLayer"], 2, 900)
     return [Trial.of(case) for case in cases if SPECS[case.op].work(case) < 200_000]
 
 

@@ -89,9 +89,15 @@ def test_the_selector_says_what_it_chose(device, force_limits, src, weights, inf
 def test_the_bounds_of_the_transforms_catch_one_dropped_term(cpu, op, kernel, fill):
     class DropsATerm(LibraryTarget):
         def configure(self, case, tensors):
-            weights = tensors["weights"].copy()
-            weights[:, 0, 0, 0] = 0
-            return super().configure(case, {**tensors, "weights": weights})
+            weights = np.empty_like(tensors["weights"])
+            run = super().configure(case, {**tensors, "weights": weights})
+
+            def run_without_it():
+                weights[...] = tensors["weights"]
+                weights[:, 0, 0, 0] = 0
+                run()
+
+            return run_without_it
 
     sizes = {"height": 14, "width": 13, "group_channels": 32, "group_filters": 16}
     trial = Trial.of(convolution(op=op, **sizes, kernel_y=kernel, kernel_x=kernel, fill=fill))

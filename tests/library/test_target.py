@@ -57,7 +57,9 @@ def python(code, **environment):
 
 
 def test_the_extras(target):
-    assert target.identity() in find_devices(target.backend)
+    identity = target.identity()
+    assert set(identity.pop("variants").split("; ")) >= target.variants(CONVOLUTION) != set()
+    assert identity in find_devices(target.backend)
     assert target.method(CONVOLUTION) == "GEMMConvolutionLayer"
     assert target.precision(CONVOLUTION).builtins == (RELAXED if target.backend == "gles" else OPENCL)
 
