@@ -13,8 +13,8 @@ from acl_ops.formula import (
     clamp,
     erf,
     exp,
+    is_nan,
     log,
-    maximum,
     select,
     sqrt,
     tanh,
@@ -77,9 +77,11 @@ class Clamp(NamedTuple):
     high: float
 
     def __call__(self, x: Value) -> Value:
-        """NaN passes through. A negative denormal may compare equal to 0, and must not."""
-        x = select(x <= self.low, self.low, x) if EMITTER.get().may_flush else maximum(x, self.low)
-        return select(x > self.high, self.high, x)
+        """NaN passes through. On a GPU, a negative denormal may compare equal to 0, and must not."""
+        if not EMITTER.get().may_flush:
+            return clamp(x, self.low, self.high)
+        raised = select(x <= self.low, self.low, x)  # GLSL compilers make this a max(), which loses NaN
+        return select(is_nan(x), x, select(raised > self.high, self.high, raised))
 
 
 class Curve(NamedTuple):

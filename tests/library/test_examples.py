@@ -16,7 +16,7 @@ MANUAL = (ROOT / "docs/library.md").read_text()
 
 def test_the_manuals_examples_run(monkeypatch):
     open_or_skip("cl")
-    registry = {}
+    registry = {name: each for name, each in acl_ops.OPERATORS.items() if name != "Transpose"}
     monkeypatch.setattr(acl_ops.definition, "OPERATORS", registry)
     exec("\n".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)), {"__name__": __name__})
 

@@ -78,6 +78,15 @@ def test_8_bit_sums(device):
     check_bytes(device)
 
 
+@pytest.mark.parametrize("name", ["identity", "relu", "bounded_relu"])
+def test_nan_passes_through_clamps(device, name):
+    """The farm's guards hold NaN, so that a stray read shows."""
+    src, activation = np.array([[1, np.nan]], "f4"), ActivationInfo(name)
+    np.testing.assert_array_equal(compute("ActivationLayer", device, src, activation=activation), src)
+    weights = np.ones((3, 2), "f4")
+    assert np.isnan(compute("FullyConnectedLayer", device, src, weights, activation=activation)).all()
+
+
 def logistic(x):
     return np.exp(-np.logaddexp(0, -x))
 
