@@ -89,6 +89,12 @@ class Device(ABC):
     def download(self, region: Region, data: np.ndarray) -> None:
         """Wait for earlier launches, and fill a contiguous array."""
 
+    def flush(self) -> None:  # noqa: B027
+        """Submit the launches so far, which a driver may otherwise run as one job with the next."""
+
+    def sync(self) -> None:  # noqa: B027
+        """Wait for the launches so far."""
+
     @abstractmethod
     def panel_width(self, columns: int, dtype: DataType) -> int:
         """How many columns of a contraction's second operand to pack side by side."""

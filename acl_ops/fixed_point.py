@@ -20,7 +20,7 @@ def fixed_point(factors: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Multipliers and shifts such that factor = multiplier · 2^-31 · 2^-shift, for factors in F32."""
     fractions, exponents = np.frexp(np.minimum(np.asarray(factors, np.float64), 2.0**30))
     vanishes = exponents < -31
-    return np.where(vanishes, 0, fractions * 2**31).astype(np.int32), np.where(vanishes, 0, -exponents)
+    return np.where(vanishes, 0, fractions * 2**31).astype(np.int32), np.where(vanishes, 31, -exponents)
 
 
 def rounding_shift(value: Value, distance: Operand) -> Value:
@@ -45,7 +45,7 @@ class OutputStage(NamedTuple):
     offset: int
     lowest: int  # before the offset is added
     highest: int
-    factors: str  # "small" if all are below 1, "any", or "none" for sums that stay S32
+    factors: str  # "small" if all are below 1/4, "any", or "none" for sums that stay S32
 
     def __call__(self, total: Value, group: Operand, column: Value) -> Value:
         return self.of_column(group, column)(total)
@@ -53,14 +53,21 @@ class OutputStage(NamedTuple):
     def of_column(self, group: Operand, column: Value) -> Callable[[Value], Value]:
         """Reads the table once, for many sums."""
         table: Array = self.table  # type: ignore[assignment]
-        addend, may_grow = table[ADDEND, group, column], self.factors == "any"
+        addend, lowest, highest = table[ADDEND, group, column], self.lowest, self.highest
         if self.factors == "none":
             return lambda total: total + addend
         multiplier, shift = table[MULTIPLIER, group, column], table[SHIFT, group, column]
-        return lambda total: (
-            clamp(rescale(total + addend, multiplier, shift, may_grow), self.lowest, self.highest)
-            + self.offset
-        )
+
+        def of_any(total: Value) -> Value:
+            return clamp(rescale(total + addend, multiplier, shift), lowest, highest) + self.offset
+
+        def of_small(total: Value) -> Value:
+            """The same in fewer steps: two bits are shifted out, which leaves room to add."""
+            product = rounding_high_product(total + addend, multiplier)
+            halves = ((product + (product >> 31)) >> (shift - 1)) + (2 * self.offset + 1)
+            return clamp(halves >> 1, lowest + self.offset, highest + self.offset)
+
+        return of_small if self.factors == "small" else of_any
 
     @property
     def addends(self) -> View:
@@ -86,7 +93,7 @@ def output_stage(
     lowest, highest = (limit - dst.zero_point for limit in dst.dtype.limits)
     if isinstance(limits := activation.resolved(), Clamp):
         lowest, highest = (_steps(limit, dst.scale, lowest, highest) for limit in limits)
-    return OutputStage(table, dst.zero_point, lowest, highest, "small" if factors.max() < 1 else "any")
+    return OutputStage(table, dst.zero_point, lowest, highest, "small" if factors.max() < 0.25 else "any")
 
 
 def _steps(real: float, scale: float, lowest: int, highest: int) -> int:

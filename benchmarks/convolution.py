@@ -7,7 +7,6 @@ PyTorch's is the better of oneDNN with fused ReLU on channels-last tensors, and 
 
 import argparse
 import json
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -33,12 +32,12 @@ from acl_ops import (
 )
 from acl_ops.cpu import NEConvolutionLayer
 from acl_ops.cpu.device import CpuDevice
-from benchmarks.layers import HELD_OUT, TUNING, Layer
+from benchmarks.layers import SETS, Layer
 from benchmarks.operators import uniform
+from benchmarks.timing import summary
 
 ROUNDS, RUNS_IN_A_ROUND = 3, 12
 LET_THREADS_SLEEP = 0.02  # seconds
-SETS = {"tuning": TUNING, "held-out": HELD_OUT}
 TOLERANCES = {"fp32": 1e-5, "fast_math": 1e-4, "8-bit": 1 / 255}  # relative to the largest output
 
 
@@ -173,7 +172,8 @@ def compare(layer: Layer, device: CpuDevice, mode: str) -> float:
     workspace = sum(entry.size for entry in conv.workspace() if entry.lifetime is Lifetime.TEMPORARY)
     print(
         f"{layer!s:28} {conv.method:28} {workspace // 1024:5} KiB {1e6 * mine:7.0f} µs "
-        f"{1e-9 * layer.flops / mine:5.0f} GFLOP/s {peer:>8} {1e6 * times[peer]:7.0f} µs {times[peer] / mine:5.2f}×"
+        f"{1e-9 * layer.flops / mine:5.0f} GFLOP/s "
+        f"{peer:>8} {1e6 * times[peer]:7.0f} µs {times[peer] / mine:5.2f}×"
     )
     return times[peer] / mine
 
@@ -184,7 +184,7 @@ def main() -> None:
     parser.add_argument("--modes", nargs="+", choices=TOLERANCES, default=list(TOLERANCES))
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--only", default="", help="layers whose description holds this text")
-    options, summary = parser.parse_args(), []
+    options, lines = parser.parse_args(), []
     ort.disable_telemetry_events()
     print(f"{CpuDevice().identity['model']}, ONNX Runtime {ort.__version__}, PyTorch {torch.__version__}")
     for threads in options.threads:
@@ -196,12 +196,9 @@ def main() -> None:
                 if mode == "fast_math":
                     layers = [layer for layer in layers if layer[3:] == (3, 1, 1, 1)]
                 print(f"\n{(title := f'{mode}, {name}, {threads} thread(s)')}")
-                if ratios := [compare(layer, device, mode) for layer in layers]:
-                    mean = statistics.geometric_mean(ratios)
-                    summary.append(
-                        f"{title}: mean {mean:.2f}× of {len(ratios)}, lowest {min(ratios):.2f}×"
-                    )
-    print("", *summary, sep="\n")
+                if ratios := {str(layer): compare(layer, device, mode) for layer in layers}:
+                    lines.append(f"{title}: {summary(ratios)}")
+    print("", *lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -104,3 +104,4 @@ HELD_OUT = [
     Layer(40, 128, 255),
     Layer(33, 96, 96, 3, dilation=4),
 ]
+SETS = {"tuning": TUNING, "held-out": HELD_OUT}

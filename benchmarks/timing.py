@@ -1,8 +1,9 @@
 """Times contenders side by side."""
 
 import math
+import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 ROUNDS = 5
 SECONDS_PER_ROUND = 0.004
@@ -26,6 +27,6 @@ def race(contenders: Mapping[str, Callable[[], object]], pause: float = 0.0) -> 
     return best
 
 
-def geometric_mean(ratios: Iterable[float]) -> float:
-    logs = list(map(math.log, ratios))
-    return math.exp(sum(logs) / len(logs))
+def summary(ratios: Mapping[str, float]) -> str:
+    worst, mean = min(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
+    return f"geometric mean {mean:.2f}× of {len(ratios)}, lowest {ratios[worst]:.2f}× ({worst})"

@@ -85,6 +85,9 @@ class ClDevice(GpuDevice):
     def flush(self) -> None:
         self._queue.flush()
 
+    def sync(self) -> None:
+        self._queue.finish()
+
     def compile(self, source: str, group_size: int) -> Program:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             kernel = cl.Kernel(cl.Program(self._context, source).build(self._options), "run")

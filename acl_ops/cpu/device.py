@@ -156,7 +156,7 @@ class CpuDevice(Device):
                 fewest_plain_columns=1 if self.isa.has_masks else b.shape[4],
             )
         if not plain or finish.shape[4] % job.fewest_plain_columns:
-            vectors = tile.vectors if finish.vectors and self.isa.has_masks else VECTORS
+            vectors = math.gcd(tile.vectors, VECTORS) if finish.vectors else VECTORS
             if (key := (finish.variant(on_cpu=True), tile.sums, vectors)) not in self._compiled:
                 self._compiled[key] = compile_finish(self.isa, finish, tile.sums, vectors)
             arguments = memory.keep(self._compiled[key].arguments(finish, memory.locate))

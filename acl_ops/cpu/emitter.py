@@ -109,6 +109,11 @@ class VectorEmitter(Emitter):
             return Lanes(builder.shuffle_vector(*vectors * 2, ir.VectorType(INT, self.width)(order)), None)
         return Lanes(self._compute(operation, kind, ir.VectorType(TYPES[result], self.width), vectors), None)
 
+    def advanced(self, start: Value, count: Value, step: Value) -> Value:
+        """start + count · step, for a uniform index. It cannot wrap, so addresses can rise with `count`."""
+        distance = self.builder.mul(count.handle.value, step.handle.value, flags=("nsw",))
+        return Value(Kind.INT, Lanes(self.builder.add(start.handle.value, distance, flags=("nsw",))))
+
     def _step_of(self, operation: str, handles: list[Lanes]) -> int | ir.Value | None:
         """If the result rises evenly from lane to lane, as indices do."""
         if operation not in ("add", "subtract", "multiply") or any(handle.step is None for handle in handles):

@@ -84,11 +84,13 @@ def compile_finish(isa: InstructionSet, formula: Formula, sums_type: DataType, v
     with tracing(emitter) as parameters:
         body = body_of(formula, parameters, lambda root: root, fused=True)
         words = array(emitter.first, DataType.S32, 2)  # the low halves
-        width, pixels, group, first, columns, *corner, axis = (words[n] for n in range(1, 10))
+        width, pixels, group, first, columns, *line = (words[n] for n in range(1, 12))
         sums = array(emitter.builder.load(emitter.first, typ=compiler.POINTER), sums_type, width, 1)
         for column in sweep(columns):
             for row in loop(pixels):
-                pixel = [start + row * (axis == n) for n, start in enumerate(corner)]
+                pixel = [
+                    emitter.advanced(start, row, step) for start, step in zip(line[:3], line[3:], strict=True)
+                ]
                 body((group, *pixel, first + column), Total(sums[row, column]))
     return Compiled(
         compiler.load(formula.function.__name__, isa, emitter.finish(reads_own_stores=False)), parameters

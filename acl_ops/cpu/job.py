@@ -82,7 +82,7 @@ class Line(NamedTuple):
     column: int
     columns: int
     corner: Triple
-    axis: int
+    direction: Triple  # from one pixel to the next
 
 
 class Board:

@@ -78,6 +78,10 @@ class GlesDevice(GpuDevice):
     def flush(self) -> None:
         gl.glFlush()
 
+    def sync(self) -> None:
+        with self._context:
+            gl.glFinish()
+
     def compile(self, source: str, group_size: int) -> Program:
         shader, program = gl.glCreateShader(gl.GL_COMPUTE_SHADER), gl.glCreateProgram()
         gl.glShaderSource(shader, f"#version 310 es\n#define GROUP_SIZE {group_size}\n{source}")

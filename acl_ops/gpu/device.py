@@ -75,10 +75,6 @@ class GpuDevice(Device):
     def compile(self, source: str, group_size: int) -> Program:
         """For groups of this size, or smaller if the kernel allows no more."""
 
-    @abstractmethod
-    def flush(self) -> None:
-        """Submit the launches so far, which a driver may otherwise run as one job with the next."""
-
     def panel_width(self, columns: int, dtype: DataType) -> int:
         return round_up(columns, 4)
 

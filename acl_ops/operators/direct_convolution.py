@@ -1,6 +1,7 @@
 """Convolutions that sum straight from the image: dense, and depthwise."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,7 +10,7 @@ from acl_ops.activation import IDENTITY, Activation, Clamp
 from acl_ops.contraction import subtract
 from acl_ops.device import WORK_PER_ELEMENT, Device
 from acl_ops.fixed_point import OutputStage, finish_activation, output_stage
-from acl_ops.formula import Array, Index, Value, Variable, loop, minimum, specialised, when, within
+from acl_ops.formula import Array, Index, Value, Variable, loop, minimum, specialised, to_int, when, within
 from acl_ops.image import channels_last_shape
 from acl_ops.moves import copy
 from acl_ops.operators.convolution import Conv2dInfo, Convolution
@@ -20,7 +21,6 @@ from acl_ops.view import View
 
 FILTERS_AT_ONCE = 4
 SLIDING_KERNELS = ((3, 3), (5, 5))
-PIXELS_PER_SLIDE = 256  # at most
 
 
 class DirectConvolutionLayer(Convolution):
@@ -142,18 +142,25 @@ class Depthwise(Convolution, abstract=True):
         if layout != DataLayout.NHWC:
             shape = (batch, filters, height, width)
             plan.launch(depthwise, shape, *operands, window, multiplier, rounds=3 * taps, order=(0, 2, 3, 1))
-        elif slides and plan.device.backend == "cpu":
-            phases = min(width, window.dilation_x)
-            shape = (batch, height, ceil_div(width, phases * PIXELS_PER_SLIDE), phases, filters)
-            rounds = min(width // phases, PIXELS_PER_SLIDE)
-            plan.launch(
-                sliding, shape, *operands, window, rounds=rounds, size=window.width, stride=window.stride_x
-            )
+        elif slides:
+            phases, longest = min(width, window.dilation_x), _longest_slide(plan.device, operands[2])
+            parts = ceil_div(width, phases * longest)
+            length = ceil_div(width, phases * parts)
+            constants = {"size": window.width, "stride": window.stride_x}
+            shape = (batch, height, parts, phases, filters)
+            plan.launch(sliding, shape, *operands, window, length, rounds=length + window.width, **constants)
         else:
             spread = multiplier if multiplier > 1 or plan.device.backend != "cpu" else None
             plan.launch(
                 depthwise, operands[2].shape, *operands, window, spread, rounds=3 * taps, order=(0, 1, 2, 3)
             )
+
+
+def _longest_slide(device: Device, dst: View) -> int:
+    """On a GPU, long slides would leave too few invocations."""
+    if device.backend == "cpu":
+        return 256
+    return min(8, ceil_div(math.prod(dst.shape), 1024 * max(1, device.limits.units_with_local_memory)))
 
 
 def _finisher(packed: Array, o: Value, finish: Clamp | OutputStage) -> Callable[[Value], Value]:
@@ -195,45 +202,45 @@ def sliding(
     offset: Value | None,
     finish: Clamp | OutputStage,
     window: Any,
+    length: Value,
     *,
     size: int,
     stride: int,
 ) -> None:
-    """The window moves along a row in registers, so a pixel is loaded once for each row of the kernel.
+    """`length` outputs of a row, a dilation apart. A column of pixels is loaded once for all that it adds to.
 
-    It moves in steps of the dilation, from each `phase`.
+    Sums of bytes stay far below 2^24, so floats hold them exactly.
     """
     n, y, part, phase, channel = at
-    weights = [[packed[ky, kx, channel] for ky in range(size)] for kx in range(size)]
+    weights = [[1.0 * packed[ky, kx, channel] for ky in range(size)] for kx in range(size)]
     rows = [y * window.stride_y - window.top + ky * window.dilation_y for ky in range(size)]
-
-    def column(x: Value, kx: int) -> list[Value]:
-        x = x * stride - window.left + kx * window.dilation_x
-        inside = [within(row, src.shape[1]) & within(x, src.shape[2]) for row in rows]
-        outside = 0 if offset is None else offset
-        pixels = [
-            src.get((n, row, x, channel), valid, outside) for row, valid in zip(rows, inside, strict=True)
-        ]
-        return pixels if offset is None else [pixel - offset for pixel in pixels]
-
+    first, ahead = part * length * window.dilation_x + phase, (size - 1) // stride
+    count = minimum(length, (dst.shape[2] - first + window.dilation_x - 1) // window.dilation_x)
     finished = _finisher(packed, channel, finish)
-    first = part * PIXELS_PER_SLIDE * window.dilation_x + phase
-    kept = [list(map(Variable, column(first, kx))) for kx in range(size - stride)]
-    for step in loop(
-        minimum(PIXELS_PER_SLIDE, (dst.shape[2] - first + window.dilation_x - 1) // window.dilation_x)
-    ):
-        x = first + step * window.dilation_x
-        columns = [[pixel.now() for pixel in pixels] for pixels in kept]
-        columns += [column(x, kx) for kx in range(size - stride, size)]
-        total, *terms = (
-            p * w
-            for pixels, own in zip(columns, weights, strict=True)
-            for p, w in zip(pixels, own, strict=True)
+
+    def slide(read: Callable[[Value, Value], Value]) -> None:
+        sums = [Variable(0.0) for _ in range(ahead + 1)]  # of this output and the next ones
+        for step in loop(-ahead, count):
+            x = first + step * window.dilation_x
+            for kx in range(size - stride, size):
+                with when(within(column := x * stride - window.left + kx * window.dilation_x, src.shape[2])):
+                    pixels = [read(row, column) for row in rows]
+                    pixels = pixels if offset is None else [1.0 * (pixel - offset) for pixel in pixels]
+                    for total, own in zip(sums, weights[kx::-stride], strict=False):
+                        total.set(sum(map(operator.mul, pixels, own), total.now()))
+            with when(step >= 0):
+                dst[n, y, x, channel] = finished(sums[0].now() if offset is None else to_int(sums[0].now()))
+            for total, following in zip(sums, [*sums[1:], 0.0], strict=True):
+                total.set(following)
+
+    with when(is_inside := (rows[0] >= 0) & (rows[-1] < src.shape[1])):
+        slide(lambda row, x: src[n, row, x, channel])
+    with when(~is_inside):
+        slide(
+            lambda row, x: src.get(
+                (n, row, x, channel), within(row, src.shape[1]), 0 if offset is None else offset
+            )
         )
-        dst[n, y, x, channel] = finished(sum(terms, total))
-        for variables, pixels in zip(kept, columns[stride:], strict=True):
-            for variable, pixel in zip(variables, pixels, strict=True):
-                variable.set(pixel)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import acl_ops
 from acl_ops.cpu.device import CpuDevice
 from benchmarks import operators
 from benchmarks.operators import Contest
-from benchmarks.timing import geometric_mean, race
+from benchmarks.timing import race, summary
 
 FAMILIES = [module.name for module in pkgutil.iter_modules(operators.__path__) if module.name != "__main__"]
 
@@ -50,8 +50,7 @@ def main() -> None:
                 print(
                     f"{size} {name:48} {ours * 1e6:10.1f} µs {peer:>6} {theirs * 1e6:10.1f} µs {ratio:6.2f}×"
                 )
-        worst, mean = min(ratios, key=ratios.__getitem__), geometric_mean(ratios.values())
-        print(f"{size}: geometric mean {mean:.2f}×, lowest {ratios[worst]:.2f}× ({worst})\n")
+        print(f"{size}: {summary(ratios)}\n")
 
 
 if __name__ == "__main__":

@@ -25,7 +25,11 @@ def _regions(channels: int, side: int, count: int) -> Iterator[Contest]:
     src, size = uniform(1, channels, side, side), BINS * (side // (2 * BINS))
     low = np.floor(uniform(count, 2, low=0, high=side - size - 1))
     rois = np.hstack([0 * low[:, :1], low, low + size])
-    planar, pixels, corners = torch.from_numpy(src), src.transpose(0, 2, 3, 1).copy(), low.astype(int).tolist()
+    planar, pixels, corners = (
+        torch.from_numpy(src),
+        src.transpose(0, 2, 3, 1).copy(),
+        low.astype(int).tolist(),
+    )
 
     def sampled(fractions: torch.Tensor) -> torch.Tensor:
         offsets = torch.stack(torch.meshgrid(fractions, fractions, indexing="xy"), -1) * size
@@ -41,7 +45,10 @@ def _regions(channels: int, side: int, count: int) -> Iterator[Contest]:
     yield Contest("ROIAlignLayer", [src, rois], aligned, {"sampling_ratio": 2})
     yield Contest("ROIPoolingLayer", [src, rois.astype("u2")], {"torch": pooled})
 
-    boxes, starts = (np.hstack([low, low + size - 1])[:, [1, 0, 3, 2]] / (side - 1)), torch.arange(BINS) / BINS
+    boxes, starts = (
+        (np.hstack([low, low + size - 1])[:, [1, 0, 3, 2]] / (side - 1)),
+        torch.arange(BINS) / BINS,
+    )
     resized = {"torch": lambda: sampled(starts).permute(0, 2, 3, 1)}
     yield Contest("CropResize", [pixels, boxes, np.zeros(count, "i4")], resized)
 
@@ -116,7 +123,10 @@ def _proposals(cells: int, most: int) -> Contest:
 
 
 def _post_process(count: int, classes: int, most: int, regular: bool) -> Contest:
-    encodings, anchors = uniform(count, 4), uniform(count, 4, low=0, seed=1) * np.array([1, 1, 0.2, 0.2], "f4")
+    encodings, anchors = (
+        uniform(count, 4),
+        uniform(count, 4, low=0, seed=1) * np.array([1, 1, 0.2, 0.2], "f4"),
+    )
     ranks = np.random.default_rng(0).permutation(count * (classes + 1))
     scores, threshold = (ranks / len(ranks)).astype("f4").reshape(count, -1), 0.99 if most > 5 else 0.3
 

@@ -19,7 +19,9 @@ from farm.models.node import Node, Unmappable, Value, need
 MAX_CONSTANT = 2**16  # elements; a larger tensor is a weight, whose values are not needed
 MAX_ELEMENTS = 2**48
 _SHORT_NAMES = {"FLOAT": "F32", "FLOAT16": "F16", "BFLOAT16": "BF16"} | {
-    f"{long}{bits}": f"{short}{bits}" for long, short in (("INT", "S"), ("UINT", "U")) for bits in (8, 16, 32, 64)
+    f"{long}{bits}": f"{short}{bits}"
+    for long, short in (("INT", "S"), ("UINT", "U"))
+    for bits in (8, 16, 32, 64)
 }
 DTYPES = {number: _SHORT_NAMES.get(name, name) for name, number in TensorProto.DataType.items()}
 _NUMBERS = {name: number for number, name in DTYPES.items()}
@@ -142,7 +144,9 @@ class Graph:
             and not any(_is_external(a.t) or a.HasField("sparse_tensor") for a in proto.attribute)
         ):
             with suppress(Exception):  # a node that needs these values then says so
-                for name, value, data in zip(proto.output, outputs, self._evaluate(proto, inputs), strict=True):
+                for name, value, data in zip(
+                    proto.output, outputs, self._evaluate(proto, inputs), strict=True
+                ):
                     self.values[name] = value and replace(value, data=np.asarray(data).reshape(value.shape))
         return proto.op_type != "DequantizeLinear"  # its scales are those of the layer that reads it
 

@@ -72,7 +72,9 @@ def _map(graph: Any) -> Iterator[tuple[str, str, list[Case] | Unmappable]]:
             if node.op_type == "DequantizeLinear":
                 integers[proto.output[0]] = quantized(node, 0)
             elif proto.input and proto.input[0] in integers:
-                inputs = [integers.get(name, value) for name, value in zip(proto.input, node.inputs, strict=True)]
+                inputs = [
+                    integers.get(name, value) for name, value in zip(proto.input, node.inputs, strict=True)
+                ]
                 fusable[proto.output[0]] = replace(node, inputs=inputs)
             cases, results = _cases(node)
             graph.record(proto, results)

@@ -67,15 +67,22 @@ def test_top_k_lets_ties_in_and_keeps_nan_and_absent_classes_out(cpu):
 def test_proposals_are_the_best_that_do_not_overlap(cpu, pre_nms_top_n, kept):
     scores, deltas = floats(0.5, 0.875, 0.75, 0.25).reshape(1, 1, 1, 4), np.zeros((1, 4, 1, 4), "f4")
     params = {"spatial_scale": 0.25, "nms_threshold": 0.4, "min_size": 1, "pre_nms_top_n": pre_nms_top_n}
-    dst, dst_scores, count = run(cpu, "GenerateProposalsLayer", scores, deltas, floats([0, 0, 9, 9]), **params)
+    dst, dst_scores, count = run(
+        cpu, "GenerateProposalsLayer", scores, deltas, floats([0, 0, 9, 9]), **params
+    )
     rest = pre_nms_top_n - len(kept)
     assert dst.tolist() == [[0, 4 * x, 0, 4 * x + 10, 10] for x in kept] + [[0] * 5] * rest
     assert (dst_scores.tolist(), count.item()) == ([*scores.ravel()[kept], *[0] * rest], len(kept))
 
 
-@pytest.mark.parametrize(("regular", "classes", "lefts"), [(False, [0, 1], [0, 9]), (True, [0, 1, 1], [0, 1, 9])])
+@pytest.mark.parametrize(
+    ("regular", "classes", "lefts"), [(False, [0, 1], [0, 9]), (True, [0, 1, 1], [0, 1, 9])]
+)
 def test_only_regular_suppression_keeps_classes_apart(cpu, regular, classes, lefts):
-    anchors, scores = floats([2, 2, 4, 4], [2, 3, 4, 4], [2, 11, 4, 4]), floats([9, 4, 0], [9, 0, 3], [9, 0, 2])
+    anchors, scores = (
+        floats([2, 2, 4, 4], [2, 3, 4, 4], [2, 11, 4, 4]),
+        floats([9, 4, 0], [9, 0, 3], [9, 0, 2]),
+    )
     params = {"max_detections": 4, "score_threshold": 1, "use_regular_nms": regular}
     dst, dst_classes, _, count = run(cpu, "DetectionPostProcessLayer", 0 * anchors, scores, anchors, **params)
     assert (dst_classes[: len(classes)].tolist(), count.item()) == (classes, len(classes))
@@ -102,7 +109,9 @@ def test_no_coordinate_leads_outside_the_image(device):
 def test_suppression_of_wild_boxes_never_picks_nan(device, regular):
     encodings, scores, anchors = np.random.default_rng(2).choice(WILD, (3, 30, 4))
     params = {"max_detections": 90, "score_threshold": -5, "use_regular_nms": regular}
-    _, classes, dst_scores, count = run(device, "DetectionPostProcessLayer", encodings, scores, anchors, **params)
+    _, classes, dst_scores, count = run(
+        device, "DetectionPostProcessLayer", encodings, scores, anchors, **params
+    )
     picked = dst_scores[: int(count.item())]
     assert picked[0] == np.inf
     assert (picked[:-1] >= picked[1:]).all()

@@ -12,7 +12,9 @@ SCATTERS = {"none": "update", "add": "add", "max": "max", "min": "min"}
 
 
 def concatenate(node: Node, parts: Sequence[Value], axis: int) -> Value:
-    return node.run("ConcatenateLayer", {"axis": axis}, **{f"src{n or ''}": part for n, part in enumerate(parts)})
+    return node.run(
+        "ConcatenateLayer", {"axis": axis}, **{f"src{n or ''}": part for n, part in enumerate(parts)}
+    )
 
 
 def _reshape(node: Node) -> Value:
@@ -83,7 +85,9 @@ def _scatter(node: Node) -> Value:
     function = node.get("reduction", "none")
     need(function in SCATTERS, f"Scatter has no function {function}")
     indices = _from_the_front(node[1], node[0].shape[: node[1].shape[-1]])
-    return node.run("Scatter", {"function": SCATTERS[function]}, src=node[0], updates=node[2], indices=indices)
+    return node.run(
+        "Scatter", {"function": SCATTERS[function]}, src=node[0], updates=node[2], indices=indices
+    )
 
 
 def _shuffled(node: Node, src: Value, groups: int) -> Value:
@@ -101,7 +105,9 @@ def _depth_to_space(node: Node) -> Value:
 
 def _space_to_depth(node: Node) -> Value:
     block = node.get("blocksize")
-    return _shuffled(node, node.run("SpaceToDepthLayer", {"block_shape": block}, src=node.image(node[0])), block**2)
+    return _shuffled(
+        node, node.run("SpaceToDepthLayer", {"block_shape": block}, src=node.image(node[0])), block**2
+    )
 
 
 RULES: dict[str, Rule] = {

@@ -115,7 +115,9 @@ def _group_normalization(node: Node) -> Value:
 def _batch_normalization(node: Node) -> Value:
     need(not node.get("training_mode"), "it is in training mode")
     statistics = dict(zip(("gamma", "beta", "mean", "var"), node.operands[1:], strict=True))
-    dst = node.run("BatchNormalizationLayer", {"epsilon": node.get("epsilon")}, src=_planar(node), **statistics)
+    dst = node.run(
+        "BatchNormalizationLayer", {"epsilon": node.get("epsilon")}, src=_planar(node), **statistics
+    )
     return dst.reshaped(*node[0].shape)
 
 

@@ -50,7 +50,10 @@ def _resize(node: Node) -> Value:
         scales[axes] = given
     elif (policy := node.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
         scales[axes] = (min if policy == "not_larger" else max)(node.get("sizes", at=3) / olds[axes])
-    mode, rounding = node.get("coordinate_transformation_mode", "asymmetric"), node.get("nearest_mode", "floor")
+    mode, rounding = (
+        node.get("coordinate_transformation_mode", "asymmetric"),
+        node.get("nearest_mode", "floor"),
+    )
     for params, our_mode, our_rounding in SAMPLINGS:
         if all(
             np.allclose(

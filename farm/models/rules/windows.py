@@ -59,7 +59,9 @@ def _linear_convolution(node: Node) -> Value:
 def _deconvolution(node: Node) -> Value:
     """Dilation, and an output that reaches past the last tap, become zeros in the weights."""
     need(node[0].rank < 5, "deconvolution has two spatial axes")
-    src, weights, dst = (v.part(np.s_[:, :, None]) if v.rank == 3 else v for v in (node[0], node[1], node.output))
+    src, weights, dst = (
+        v.part(np.s_[:, :, None]) if v.rank == 3 else v for v in (node[0], node[1], node.output)
+    )
     geometry, crops = _geometry(node, node[1].shape[2:]), list[int]()
     for axis, added in enumerate([0, 0, *node.get("output_padding", [])][-2:]):
         reach = geometry["dilation"][axis] * (weights.shape[2 + axis] - 1) + 1
@@ -86,7 +88,10 @@ def _deconvolution(node: Node) -> Value:
 def _pool(pool_type: str, node: Node) -> list[Value]:
     src, kernel = node[0], node.get("kernel_shape") or list(node[0].shape[2:])
     need(node.get("p", 2) == 2, "its norm is not L2")
-    params = _geometry(node, kernel) | {"pool_size": [1] * (len(kernel) == 1) + kernel, "pool_type": pool_type}
+    params = _geometry(node, kernel) | {
+        "pool_size": [1] * (len(kernel) == 1) + kernel,
+        "pool_type": pool_type,
+    }
     need(set(params.pop("dilation")) == {1}, "pooling has no dilation")
     params["exclude_padding"] = pool_type == "avg" and not node.get("count_include_pad")
     if node.get("ceil_mode") and node.output.size > _rounded_down(src, params):
