@@ -10,6 +10,7 @@ import hashlib
 import os
 import tempfile
 import threading
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -49,9 +50,7 @@ def load(name: str, isa: InstructionSet, source: str, to_ir: Callable[[], str] |
     with compiling(f"cpu: {name}"), _lock:
         if address := _engine().get_function_address(symbol):
             return address
-        try:
-            code = path.read_bytes()
-        except OSError:
+        if not (code := _stored(path)):
             code = _machine_code(isa, (to_ir() if to_ir else source).replace(ENTRY, symbol), symbol)
             _store(path, code)
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -86,11 +85,24 @@ def _machine_code(isa: InstructionSet, text: str, symbol: str) -> bytes:
     return machine.emit_object(module)
 
 
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4)
+
+
+def _stored(path: Path) -> bytes | None:
+    """A damaged file, as a power cut may leave, counts as none."""
+    with suppress(OSError):
+        content = path.read_bytes()
+        if content[-4:] == _checksum(content[:-4]):
+            return content[:-4]
+    return None
+
+
 def _store(path: Path, data: bytes) -> None:
     """Other processes see the whole file or none. A full or read-only disk only costs time."""
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, path.name)
-            draft.write_bytes(data)
+            draft.write_bytes(data + _checksum(data))
             draft.replace(path)
