@@ -15,7 +15,7 @@ INTRODUCTION = """# Operators
 every one. Each suite's page has its parameters, its tensors and where it departs from ACL. A class is named
 for its back end, as in `NEScale`, `CLScale` and `GCScale` ([the library](../library.md)).
 
-Types are those of the first input, or of `dst` if there is no input. `farm ops --markdown` writes this page."""
+Types are those of the first input, or of `dst` if there is none. `farm ops --markdown` writes this page."""
 
 
 def rows() -> list[Row]:
