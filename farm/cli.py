@@ -21,7 +21,9 @@ class Farm(click.Group):
         try:
             return super().invoke(context)
         except (UsageError, StoreError) as error:
-            click.echo(f"farm: {error}", err=True)
+            from reports.render.wording import printable_lines  # it may quote a file from anywhere
+
+            click.echo(f"farm: {printable_lines(str(error))}", err=True)
             sys.exit(2)
         except KeyboardInterrupt:  # click would exit with 1, which here means new findings
             click.echo("farm: interrupted", err=True)

@@ -25,7 +25,9 @@ def select(devices: Sequence[Device], patterns: Sequence[str]) -> list[Device]:
     for pattern in patterns:
         if not any(matches(device.id, [pattern]) for device in devices):
             present = ", ".join(device.id for device in devices) or "none"
-            raise UsageError(f"--device {pattern}: matches no device; there are: {present}")
+            raise UsageError(
+                f"--device {pattern}: matches no device; leave it out, or choose from: {present}"
+            )
     return [device for device in devices if not patterns or matches(device.id, patterns)]
 
 

@@ -17,6 +17,8 @@ M = TypeVar("M", bound=BaseModel)
 
 def read_text(path: Path) -> str:
     try:
+        if path.is_char_device():  # such as a link to /dev/zero, which never ends
+            raise UsageError(f"{path}: a device, not a file")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
@@ -27,10 +29,10 @@ def read_text(path: Path) -> str:
 def read_toml(path: Path, model: type[M], known_keys: Iterable[str]) -> M:
     try:
         return model.model_validate(tomllib.loads(read_text(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path}: not valid TOML: {error}") from None
     except ValidationError as error:
         raise UsageError(f"{path}: {explain(error, known_keys)}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
 
 
 def read_cases(path: Path) -> Iterator[Case]:

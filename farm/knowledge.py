@@ -8,10 +8,13 @@ from typing import Any
 
 from farm.errors import UsageError
 from farm.files import read_toml
+from property_tests.case import Case
 from property_tests.outcome import Kind
+from property_tests.schema import check_runnable
 from reports.acceptance import accepted_cases
 from reports.assemble import assemble
 from reports.baseline import DECLINED, KEYS, Baseline
+from reports.errors import reading
 from reports.findings import Finding, Standing
 from reports.store import FILE_NAME, Store
 from reports.table import Table
@@ -25,7 +28,7 @@ def load_baseline(path: Path | None) -> Baseline | None:
 
 
 def starting_notes(ops: Sequence[str], baseline: Baseline | None, earlier: Sequence[Path]) -> dict[str, Any]:
-    with ExitStack() as stack:
+    with reading(*earlier), ExitStack() as stack:
         stores = [stack.enter_context(Store(folder)) for folder in _run_folders(earlier)]
         stores = sorted((s for s in stores if s.note("plan")), key=lambda s: s.note("plan")["started"])[
             -EARLIER_RUNS:
@@ -50,7 +53,10 @@ def starting_notes(ops: Sequence[str], baseline: Baseline | None, earlier: Seque
 
 
 def _findings(store: Store) -> list[Finding]:
-    return [Finding.from_dict(data) for data in store.note("findings") or []]
+    findings = [Finding.from_dict(data) for data in store.note("findings") or []]
+    for case in (case for finding in findings for case in (finding.case, *finding.history)):
+        check_runnable(Case.from_dict(case.to_dict()))  # they will be replayed
+    return findings
 
 
 def _can_be_replayed(finding: Finding) -> bool:

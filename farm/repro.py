@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from farm.errors import DeviceError, UsageError
-from farm.files import read_cases
+from farm.files import read_cases, read_text
 from farm.triage.lab import MAX_REPEATS, Lab
 from farm.workers.bench import Bench
 from farm.workers.device import Device
@@ -19,7 +19,8 @@ from farm.workers.sandbox import SandboxError
 from property_tests.case import Case
 from property_tests.outcome import Outcome, Verdict
 from property_tests.trial import Trial
-from reports.directory import history_file
+from reports.case_files import history_file
+from reports.errors import DAMAGE
 from reports.render import terminal
 from reports.render.wording import printable, times
 from reports.significance import LEVELS
@@ -47,13 +48,13 @@ def load_subject(name: str, runs: Path) -> Subject:
     case, *more = read_cases(path)
     if more:
         raise UsageError(f"{path}: holds {len(more) + 1} cases; run them with: farm run --from {path}")
-    history = list(read_cases(history_file(path))) if history_file(path).exists() else []
+    history = list(read_cases(history_file(path))) if history_file(path).is_file() else []
     return Subject(case, history, FLAKY_ATTEMPTS if _is_flaky(path) else 1)
 
 
 def _is_flaky(path: Path) -> bool:
-    with suppress(OSError, ValueError, KeyError, TypeError):  # a case file need not lie in a run directory
-        findings = json.loads((path.resolve().parent.parent / "summary.json").read_bytes())["findings"]
+    with suppress(UsageError, *DAMAGE):  # a case file need not lie in a run directory
+        findings = json.loads(read_text(path.resolve().parent.parent / "summary.json"))["findings"]
         return any(finding["id"] == path.stem and finding["flaky"] for finding in findings)
     return False
 

@@ -20,13 +20,16 @@ from property_tests.case import (
     CaseError,
     TensorSpec,
 )
+from property_tests.estimate import FORMATS
 from property_tests.fills import FILLS
 from property_tests.operators import SPECS
 from property_tests.spec import Spec
 
 MAX_WORK = 2**35  # multiply-adds
 MAX_PARAMETER = 2**31 - 1
-Count = Annotated[int, Field(ge=0)]
+MAX_LIST = 32  # entries of a parameter
+MAX_RANK = 6
+Count = Annotated[int, Field(ge=0, lt=2**64)]
 
 
 class Model(BaseModel):
@@ -40,12 +43,12 @@ def _listed(value: Any) -> Any:
 
 
 class _Tensor(Model):
-    shape: tuple[Count, ...] = Field(min_length=1, max_length=6)
+    shape: tuple[Count, ...] = Field(min_length=1, max_length=MAX_RANK)
     dtype: str = "F32"
     layout: str = "NCHW"
     padding: tuple[Count, Count, Count, Count] = NO_PADDING
     scale: Annotated[tuple[float, ...], BeforeValidator(_listed), Field(min_length=1)] = (1.0,)
-    offset: int = 0
+    offset: int = Field(default=0, ge=-MAX_PARAMETER, le=MAX_PARAMETER)
 
 
 class _Data(Model):
@@ -64,12 +67,14 @@ class _Case(Model):
 
 def unknown(word: str, known: Iterable[str]) -> str:
     """A complaint about a name, with the nearest known one or else all of them."""
+    return f"{word!r:.80} is not known; {_hint(word, known)}"
+
+
+def _hint(word: str, known: Iterable[str]) -> str:
     by_case = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), by_case, n=1)
-    hint = (
-        f"did you mean {by_case[close[0]]!r}?" if close else f"expected one of: {', '.join(by_case.values())}"
-    )
-    return f"{word!r} is not known; {hint}"
+    if close := difflib.get_close_matches(word.lower(), by_case, n=1):
+        return f"did you mean {by_case[close[0]]!r}?"
+    return f"expected one of: {', '.join(by_case.values())}" if by_case else "there are none here"
 
 
 def explain(error: ValidationError, known_keys: Iterable[str], prefix: str = "") -> str:
@@ -80,17 +85,21 @@ def explain(error: ValidationError, known_keys: Iterable[str], prefix: str = "")
         key, keys = str(problem["loc"][-1]), list(known_keys)
         if key in keys:
             return f"{place}: this key belongs at another level"
-        close = difflib.get_close_matches(key.lower(), keys, n=1)
-        return f"{place}: no such key" + "".join(f"; did you mean {name!r}?" for name in close)
+        return f"{place}: no such key; {_hint(key, keys)}"
     found = "" if problem["type"] in ("missing", "value_error") else f", but is {problem['input']!r:.60}"
-    return f"{place}: {problem['msg'].removeprefix('Value error, ')}{found}"
+    return f"{place}: {problem['msg'].removeprefix('Value error, ')}{found}".removeprefix(": ")
+
+
+def refuse_newer(found: Any, known: int) -> None:
+    """Before any other check, since a newer format may have keys that this release does not know."""
+    if isinstance(found, int) and found > known:
+        raise CaseError(f"format: {found} is newer than this release reads ({known}); upgrade it")
 
 
 def parse_case(data: Mapping[str, Any]) -> Case:
     if not isinstance(data, Mapping):
         raise CaseError(f"a case is a JSON object, not {data!r:.40}")
-    if isinstance(data.get("format"), int) and data["format"] > FORMAT:
-        raise CaseError(f"format: {data['format']} is newer than this release reads ({FORMAT}); upgrade it")
+    refuse_newer(data.get("format"), FORMAT)
     try:
         raw = _Case.model_validate(data)
     except ValidationError as error:
@@ -112,12 +121,21 @@ def parse_case(data: Mapping[str, Any]) -> Case:
 def check_runnable(case: Case) -> None:
     """Refuse, before anything is allocated, a case that is too large or that the farm cannot judge."""
     spec = SPECS[case.op]
-    elements = sum(math.prod(tensor.padded_shape) for tensor in case.tensors.values())
+    elements = sum(math.prod(max(n, 1) for n in tensor.padded_shape) for tensor in case.tensors.values())
     if elements > MAX_ELEMENTS:
         raise CaseError(f"tensors: {elements:,} elements are past the limit of {MAX_ELEMENTS:,}")
     if spec.work(case) > MAX_WORK:
         raise CaseError(f"tensors: {spec.work(case):,} multiply-adds are past the limit of {MAX_WORK:,}")
-    if not spec.judges(dtype := spec.lead(case).dtype) and not spec.flaw(case):
+    if spec.flaw(case):  # only validate() and configure() will see it
+        return
+    for name, tensor in spec.infer_outputs(case).items():
+        if len(tensor.shape) > MAX_RANK:
+            raise CaseError(f"tensors.{name}: {len(tensor.shape)} axes are past the limit of {MAX_RANK}")
+    if (scratch := spec.scratch(case)) > MAX_ELEMENTS:
+        raise CaseError(
+            f"tensors: the reference needs {scratch:,} elements at once, past the limit of {MAX_ELEMENTS:,}"
+        )
+    if not spec.judges(dtype := spec.lead(case).dtype):
         raise CaseError(
             f"tensors: there is no reference for {case.op} in {dtype}; use {', '.join(spec.dtypes)}"
         )
@@ -139,7 +157,7 @@ def _tensors(spec: Spec, raw: Mapping[str, _Tensor]) -> dict[str, TensorSpec]:
     for name in spec.inputs:
         if name not in raw and name not in spec.optional:
             raise CaseError(f"tensors.{name}: this operator needs it")
-    return {
+    tensors = {
         name: TensorSpec(
             raw[name].shape,
             one_of(f"tensors.{name}.dtype", raw[name].dtype, STORAGE),
@@ -151,6 +169,10 @@ def _tensors(spec: Spec, raw: Mapping[str, _Tensor]) -> dict[str, TensorSpec]:
         for name in names
         if name in raw
     }
+    for name, tensor in tensors.items():
+        if tensor.offset and not tensor.is_quantized:
+            raise CaseError(f"tensors.{name}.offset: {tensor.dtype} has none; only quantized types do")
+    return tensors
 
 
 @cache
@@ -166,11 +188,11 @@ def _params(spec: Spec, raw: Mapping[str, Any]) -> dict[str, Any]:
             {name: v.strip().lower() if isinstance(v, str) else v for name, v in raw.items()}
         )
     except ValidationError as error:
-        raise CaseError(explain(error, [*model.model_fields, "function", "a", "b"], "params.")) from None
+        nested = ("function", "a", "b") if "activation" in model.model_fields else ()
+        raise CaseError(explain(error, [*model.model_fields, *nested], "params.")) from None
     params = given.model_dump(mode="json", exclude_none=True)
     for name, value in params.items():
-        if any(type(n) is int and abs(n) > MAX_PARAMETER for n in _listed(value)):
-            raise CaseError(f"params.{name}: {value} is past the limit of {MAX_PARAMETER:,}")
+        _check_limits(f"params.{name}", value)
     if "dtype" in params:
         params["dtype"] = one_of("params.dtype", params["dtype"], STORAGE)
     if activation := params.get("activation"):
@@ -178,3 +200,16 @@ def _params(spec: Spec, raw: Mapping[str, Any]) -> dict[str, Any]:
         params["activation"] = {"function": function, **FUNCTIONS[function].coefficients[0], **activation}
         params["activation"]["function"] = function
     return params
+
+
+def _check_limits(place: str, value: Any) -> None:
+    """Libraries take parameters as 32-bit numbers."""
+    if isinstance(value, list | dict):
+        if len(value) > MAX_LIST:
+            raise CaseError(f"{place}: {len(value):,} entries are past the limit of {MAX_LIST}")
+        for entry in value.values() if isinstance(value, dict) else value:
+            _check_limits(place, entry)
+    elif isinstance(value, int) and not -MAX_PARAMETER - 1 <= value <= MAX_PARAMETER:
+        raise CaseError(f"{place}: {value} is past the limit of {MAX_PARAMETER:,}")
+    elif isinstance(value, float) and 0 < abs(value) < FORMATS["F32"].tiny:
+        raise CaseError(f"{place}: {value} is below the normal range of F32")

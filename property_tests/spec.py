@@ -121,6 +121,10 @@ class Spec(ABC):
         """How many products make up one output."""
         return 1
 
+    def scratch(self, case: Case) -> int:
+        """The elements of the reference's largest array, if that can outgrow a well-formed case's tensors."""
+        return 0
+
     def aim(self, settings: Settings) -> Settings:
         """Move freshly drawn settings to where faults live."""
         return settings

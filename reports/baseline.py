@@ -1,6 +1,7 @@
 """A baseline: the findings that are waived and why, and cases that each device is known to accept."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -11,10 +12,11 @@ from property_tests.case import Case
 from property_tests.operators import features_of
 from property_tests.outcome import Kind
 from property_tests.regions import Region
-from property_tests.schema import Model, check_runnable, unknown
+from property_tests.schema import Model, check_runnable, refuse_newer, unknown
 from reports.device_ids import matches
 from reports.findings import Finding, Standing
 
+FORMAT = 1
 DECLINED = "validate() declines what it used to accept"
 DRIFT_GROWTH = 4  # drift that has grown this much is new again
 
@@ -91,6 +93,12 @@ class Baseline(Model):
     waiver: list[Waiver] = []
     accepted: list[Accepted] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_not_newer(cls, data: Any) -> Any:
+        refuse_newer(data.get("format"), FORMAT)
+        return data
+
     def to_data(self) -> dict[str, Any]:
         return {"format": self.format} | self.model_dump(mode="json", exclude_defaults=True)
 
@@ -134,7 +142,7 @@ class Baseline(Model):
 
 
 def _with_literal_case(line: str) -> str:
-    if line.lstrip().removeprefix("case = ").startswith('"{\\"format\\"'):
+    if re.fullmatch(r'\s*(case = )?"\{\\"format([^\'"\\]|\\")*",?\n', line):
         return line.replace('\\"', "\0").replace('"', "'").replace("\0", '"')
     return line
 

@@ -1,11 +1,13 @@
 """Writes the files of a run directory."""
 
 import json
+import secrets
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from property_tests.case import Case
+from reports.case_files import case_files, history_file
+from reports.errors import StoreError
 from reports.findings import Finding, Standing
 from reports.model import Network, Report
 from reports.render import html, junit, markdown
@@ -13,17 +15,13 @@ from reports.render import html, junit, markdown
 FORMAT = 1
 
 
-def history_file(case_file: Path) -> Path:
-    """The cases that must run before this one, if there are any."""
-    return case_file.with_suffix(".history.jsonl")
-
-
 def write(report: Report, folder: Path) -> None:
+    if (folder / "cases").is_symlink():
+        raise StoreError(f"{folder / 'cases'}: is a link, which may lead anywhere; remove it or give --out")
     (folder / "cases").mkdir(parents=True, exist_ok=True)
     for finding in report.findings:
-        replace_file(folder / finding.case_file, _case_lines([finding.case]))
-        if finding.history:
-            replace_file(history_file(folder / finding.case_file), _case_lines(finding.history))
+        for name, text in case_files(finding).items():
+            replace_file(folder / "cases" / name, text)
     replace_file(folder / "summary.json", json.dumps(summary(report), indent=1) + "\n")
     replace_file(folder / "summary.md", markdown.render(report))
     replace_file(folder / "junit.xml", junit.render(report))
@@ -31,8 +29,8 @@ def write(report: Report, folder: Path) -> None:
 
 
 def replace_file(path: Path, content: str | bytes) -> None:
-    """All or nothing, so that a full disk leaves the old file whole."""
-    draft = path.with_name(f".{path.name}.part")
+    """All or nothing, so that a full disk leaves the old file whole. A link is replaced, not followed."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(8)}")
     try:
         draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
         draft.replace(path)
@@ -82,8 +80,3 @@ def _brief(finding: Finding) -> dict[str, Any]:
         "history": history_file(Path(finding.case_file)).as_posix() if finding.history else None,
         "summary": finding.summary,
     }
-
-
-def _case_lines(cases: list[Case]) -> str:
-    """One a line, so that case files can be joined into a file for `--from`."""
-    return "".join(json.dumps(case.to_dict()) + "\n" for case in cases)

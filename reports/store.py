@@ -6,9 +6,9 @@ import threading
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +27,7 @@ FILE_NAME = "run.sqlite"
 BATCH = 50  # cases
 VERDICTS = (Verdict.PASS, Verdict.REJECTED, Verdict.UNSUPPORTED, Verdict.FAIL)  # stored as their positions
 MAX_MESSAGE = 1500
+MAX_BATCH_BYTES = 2**26
 
 _SCHEMA = f"""
 PRAGMA page_size = 1024;  -- a batch would take a larger page to itself, and leave a third of it empty
@@ -69,7 +70,22 @@ def key_of(case: Case) -> int:
 
 
 def unpack(packed: bytes) -> list[Case]:
-    return [Case.from_trusted(data) for data in json.loads(zlib.decompress(packed))]
+    text = zlib.decompressobj().decompress(packed, MAX_BATCH_BYTES)
+    return [Case.from_trusted(data) for data in json.loads(text)]
+
+
+def _layout(db: sqlite3.Connection) -> list[Any]:
+    """The columns of each table. A view, a trigger or a computed column, which are code, would change it."""
+    things = db.execute("SELECT type, name FROM sqlite_master ORDER BY name").fetchall()
+    columns = "SELECT name, hidden FROM pragma_table_xinfo(?)"
+    return [(name, kind == "table" and db.execute(columns, [name]).fetchall()) for kind, name in things]
+
+
+@cache
+def _own_layout() -> list[Any]:
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(_SCHEMA)
+        return _layout(db)
 
 
 class Failure(NamedTuple):
@@ -89,6 +105,8 @@ class Store:
         self._writable, is_new = writable, writable and not path.exists()
         if not is_new and not path.is_file():
             raise StoreError(f"{folder}: not a run directory; it has no {FILE_NAME}")
+        if writable and path.is_symlink():
+            raise StoreError(f"{path}: is a link, and a run writes nothing outside its directory")
         try:
             uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
             self._db = sqlite3.connect(uri, uri=True, check_same_thread=False)
@@ -98,7 +116,11 @@ class Store:
                 raise StoreError(
                     f"{path}: format {found} is newer than this release reads ({FORMAT}); upgrade it"
                 )
+            if _layout(self._db) != _own_layout():
+                raise StoreError(f"{path}: its tables are not those of a run")
             self._labels: dict[str, int] = dict(self._db.execute("SELECT text, id FROM labels"))
+            if max(self._labels.values(), default=0) > len(self._labels):  # arrays are indexed by them
+                raise StoreError(f"{path}: the stored run is damaged: labels are missing")
             if writable:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         except sqlite3.DatabaseError as error:

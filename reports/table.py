@@ -78,7 +78,8 @@ class Table:
 
 def _renumber(ids: np.ndarray, labels: dict[int, str], shared: dict[str, int]) -> np.ndarray:
     lookup = np.zeros(max(labels, default=0) + 1, np.int32)
-    for label in np.flatnonzero(np.bincount(ids)).tolist():
+    lookup[ids] = 1
+    for label in np.flatnonzero(lookup).tolist():
         lookup[label] = shared.setdefault(labels[label], len(shared))
     return lookup[ids]
 

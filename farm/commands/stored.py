@@ -9,6 +9,7 @@ import click
 
 from farm.commands import options
 from farm.errors import UsageError
+from reports.errors import reading
 
 if TYPE_CHECKING:
     from reports.store import Store
@@ -20,7 +21,7 @@ run_dirs = click.argument("folders", metavar="RUN_DIR...", nargs=-1, required=Tr
 def _opened(folders: Sequence[Path]) -> "Iterator[list[Store]]":
     from reports.store import Store
 
-    with ExitStack() as stack:
+    with reading(*folders), ExitStack() as stack:
         stores = [stack.enter_context(Store(folder)) for folder in {f.resolve(): f for f in folders}.values()]
         for store in stores:
             if store.note("plan") is None:
@@ -79,6 +80,7 @@ def baseline(folders: tuple[Path, ...], out: Path, reason: str) -> None:
     from reports.assemble import assemble
     from reports.baseline import Baseline
     from reports.directory import replace_file
+    from reports.render.wording import counted
     from reports.table import Table
 
     if not reason.strip():
@@ -92,5 +94,5 @@ def baseline(folders: tuple[Path, ...], out: Path, reason: str) -> None:
         raise UsageError(f"--out {out}: {error.strerror}") from None
     before, after = ({waiver.id for waiver in version.waiver} for version in (old, new))
     click.echo(
-        f"{out}: {len(after)} waivers ({len(after - before)} added, {len(before - after)} dropped as fixed)"
+        f"{out}: {counted(len(after), 'waiver')} ({len(after - before)} added, {len(before - after)} dropped as fixed)"
     )

@@ -119,6 +119,9 @@ class Convolution3D(Weighted, Declared):
     def filters(self, case: Case) -> int:
         return case.tensors["weights"].shape[-1]
 
+    def scratch(self, case: Case) -> int:
+        return case.tensors["dst"].size // self.filters(case) * self.lead(case).shape[-1]
+
     def terms(self, case: Case) -> int:
         return math.prod(case.tensors["weights"].shape[:-1])
 

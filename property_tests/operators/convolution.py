@@ -317,6 +317,14 @@ class Convolution(Weighted):
     def axes(self, case: Case) -> tuple[str, ...]:
         return ("n", "y", "x", "c") if case.tensors["src"].layout == "NHWC" else ("n", "c", "y", "x")
 
+    def scratch(self, case: Case) -> int:
+        (_, *kernel, channels), plane = (
+            _nhwc(case, "weights"),
+            [_output_length(case, axis) for axis in (0, 1)],
+        )
+        tiles = case.tensors["dst"].size // self.filters(case) * channels * self.may_use_winograd(case)
+        return max(tiles, *(taps * outputs for taps, outputs in zip(kernel, plane, strict=True)))
+
     def may_use_winograd(self, case: Case) -> bool:
         _, kernel_y, kernel_x, _ = _nhwc(case, "weights")
         return (

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -111,7 +111,7 @@ class Crop(Detection):
 @dataclass
 class ResizeParams:
     output_size: tuple[int, int] = (7, 7)
-    method: str = "bilinear"
+    method: Literal["bilinear", "nearest", "area"] = "bilinear"
     extrapolation_value: float = 0.0
 
 

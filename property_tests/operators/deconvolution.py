@@ -154,6 +154,12 @@ class Deconvolution(Weighted, Spreading):
     def filters(self, case: Case) -> int:
         return dims(case.tensors["weights"], 4)[0]
 
+    def scratch(self, case: Case) -> int:
+        """`dst` before its padding is cut off."""
+        sizes = self.measure(case)
+        rows, columns = (_uncropped(sizes, axis, side) for axis, side, *_ in AXES)
+        return int(sizes["batch"] * rows * columns * self.filters(case))
+
     def terms(self, case: Case) -> int:
         s = self.measure(case)
         rows, columns = (-(-s[f"kernel_{axis}"] // s[f"stride_{axis}"]) for axis in "yx")

@@ -114,6 +114,9 @@ class Depthwise(Weighted):
     def terms(self, case: Case) -> int:
         return case.tensors["weights"].size // max(1, self.filters(case))
 
+    def scratch(self, case: Case) -> int:
+        return GROUPED.scratch(_grouped(case))
+
     def axes(self, case: Case) -> tuple[str, ...]:
         return GROUPED.axes(case)
 

@@ -231,6 +231,9 @@ class LocalNormalization(ImageNormalization):
     def builtin(self, case: Case) -> str:
         return "log"
 
+    def scratch(self, case: Case) -> int:
+        return self.taps(case) * self.lead(case).size
+
     def taps(self, case: Case) -> int:
         return int(abs(case.params["norm_size"]) ** len(NEIGHBOURHOODS[case.params["norm_type"]]))
 

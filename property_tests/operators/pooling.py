@@ -97,6 +97,9 @@ class Pooling(Sliding, abstract=True):
     def terms(self, case: Case) -> int:
         return math.prod(max(slide.size, 1) for slide in self.slides(case))
 
+    def scratch(self, case: Case) -> int:
+        return self.terms(case) * case.tensors["dst"].size
+
     def work(self, case: Case) -> int:
         outputs = case.tensors["dst"].size if "dst" in case.tensors else 0
         return super().work(case) + TAP_WORK * self.terms(case) * outputs

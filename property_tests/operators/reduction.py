@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from property_tests.reducing import (
 from property_tests.spec import stray_axis
 
 SEARCHES = {"arg_idx_max": 1, "arg_idx_min": -1}  # each with the sign under which it seeks the largest
+Operation = Literal["sum", "mean_sum", "sum_square", "prod", "max", "min", "arg_idx_max", "arg_idx_min"]
 OPERATIONS = {"sum": 3, "mean_sum": 2, "sum_square": 2, "prod": 2, "max": 2, "min": 2} | dict.fromkeys(
     SEARCHES, 1
 )
@@ -36,13 +37,13 @@ INDEX_KNOB = {"index_type": Knob({"S32": 1, "U32": 1})}
 @dataclass
 class ReductionParams:
     axis: int = -1
-    operation: str = "sum"
+    operation: Operation = "sum"
     keep_dims: bool = True
 
 
 @dataclass
 class SearchParams(ReductionParams):
-    operation: str = "arg_idx_max"
+    operation: Operation = "arg_idx_max"
     keep_dims: bool = False
 
 

@@ -58,6 +58,12 @@ class Patches(Detection, abstract=True):
         pixels = sizes["height"] * sizes["width"] * sizes["channels"]
         return super().work(case) + sizes["regions"] * (pixels * sizes["rows"] // 4 + 10_000)
 
+    def scratch(self, case: Case) -> int:
+        """Each axis has a matrix from its pixels, or its samples, to its bins."""
+        sizes = self.measure(case)
+        longest = max(sizes["height"], sizes["width"] * sizes["channels"], sizes.get("sampling_ratio", 0))
+        return int(max(case.params["output_size"]) * longest)
+
     def promised(self, case: Case, backend: str) -> bool:
         return max(case.params["output_size"]) <= MAX_OUTPUT_SIDE and super().promised(case, backend)
 

@@ -114,6 +114,11 @@ class Resize(Declared):
     def derive(self, case: Case, settings: Settings) -> Settings:
         return {f"{side}_shrinks": settings[f"out_{side}"] < settings[side] for side in SIDES}
 
+    def scratch(self, case: Case) -> int:
+        sizes = self.measure(case)
+        rows, columns = (max(sizes[side], sizes[f"out_{side}"]) for side in SIDES)
+        return int(sizes["batch"] * rows * columns * sizes["channels"])
+
     def promised(self, case: Case, backend: str) -> bool:
         sizes = self.measure(case)
         box = max(sizes[side] // sizes[f"out_{side}"] for side in SIDES)

@@ -6,6 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from reports.case_files import case_files
 from reports.findings import Finding, Standing
 from reports.model import Report
 from reports.render import pictures, wording
@@ -20,7 +21,7 @@ def render(report: Report, folder: Path) -> str:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    environment.globals |= {"words": wording, "pictures": pictures}
+    environment.globals |= {"words": wording, "pictures": pictures, "case_files": case_files}
     environment.filters |= {"grouped": "{:,}".format, "percent": "{:.0%}".format}
     return environment.get_template("report.html.j2").render(
         report=report,
