@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from acl_ops.contraction import contract
 from acl_ops.definition import Definition
 from acl_ops.formula import Array, Index, Value
 from acl_ops.kernels import views
@@ -30,9 +30,7 @@ OPTIONAL = (*INPUT_GATE, *PEEPHOLES.values(), "projection_weights", "projection_
 
 T = TypeVar("T")
 Views = Mapping[str, View]
-Option = tuple[
-    Any, Mapping[int, Any]
-]  # a formula that changes one gate in place, and its last argument by gate
+Option = tuple[Any, Mapping[int, Any]]  # a formula that changes a gate, and its last argument by gate
 
 
 class Cell(Protocol):
@@ -98,31 +96,36 @@ def gate_count(tensors: Mapping[str, object]) -> int:
     return 3 + (FEED[INPUT] in tensors)
 
 
-def multiply(
-    plan: Plan, tensors: Views, src: str, names: Sequence[str], addend: View | None, sums: View
-) -> None:
-    """sums = src @ weights.T + addend, with the weights of all gates packed as one matrix."""
-    weights = stacked(plan, tensors, names, Lifetime.PREPARE)
-    weights = weights.restrided((1, weights.shape[2], sums.shape[1]), (0, 1, weights.shape[2]))
-    contract(plan, tensors[src], weights, addend, sums)
+def joined(plan: Plan, rows: Sequence[Sequence[View]], lifetime: Lifetime) -> View:
+    """One matrix of these blocks, bit for bit, with the quantization of the first. All are equally tall."""
+    first = rows[0][0]
+    height, starts = first.shape[0], [0, *accumulate(block.shape[1] for block in rows[0])]
+    whole = plan.scratch("joined", (len(rows) * height, starts[-1]), first.dtype, lifetime)
+    for n, row in enumerate(rows):
+        for block, start in zip(row, starts, strict=False):
+            place = whole.sliced(0, n * height, height).sliced(1, start, block.shape[1])
+            copy(plan, block.as_bits(), place.as_bits())
+    return whole._replace(quantization=first.quantization)
 
 
-def stacked(plan: Plan, tensors: Views, names: Sequence[str], lifetime: Lifetime) -> View:
-    """Of the gates that there are, bit for bit, with the quantization of the first."""
-    parts = [tensors[name] for name in names[: gate_count(tensors)]]
+def gate_weights(plan: Plan, tensors: Views, *kinds: Sequence[str]) -> View:
+    """(terms, gates · units), so that one product serves all gates. The terms are `kinds` in turn."""
+    rows = [[tensors[names[gate]] for names in kinds] for gate in range(gate_count(tensors))]
     with plan.preparing():
-        stack = plan.scratch("stacked", (len(parts), *parts[0].shape), parts[0].dtype, lifetime)
-        for n, part in enumerate(parts):
-            copy(plan, part.as_bits(), stack.sliced(0, n, 1).as_bits())
-    return stack._replace(quantization=parts[0].quantization)
+        return joined(plan, rows, Lifetime.PREPARE).permuted(1, 0)
 
 
 def bias_row(plan: Plan, tensors: Views) -> View | None:
     """For all gates, unless layer normalisation adds them later."""
     if NORMS[FORGET] in tensors:
         return None
-    biases = stacked(plan, tensors, BIASES, Lifetime.PERSISTENT)
-    return biases.restrided((biases.shape[0] * biases.shape[2],), (1,))
+    with plan.preparing():
+        return joined(plan, [[tensors[name] for name in BIASES[: gate_count(tensors)]]], Lifetime.PERSISTENT)
+
+
+def gate_sums(plan: Plan, tensors: Views, dtype: DataType) -> View:
+    batch, units = tensors["cell_state"].shape
+    return plan.scratch("gates", (batch, gate_count(tensors) * units), dtype)
 
 
 def finish_step(

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from acl_ops.activation import IDENTITY, Activation, ActivationInfo, Clamp, require_float32, times_logistic
+from acl_ops.contraction import contract
 from acl_ops.formula import Array, Index, Value, rsqrt, sum_of, sweep
 from acl_ops.moves import copy
 from acl_ops.operators.gemm import FullyConnectedLayer
 from acl_ops.plan import Plan
-from acl_ops.recurrent import FEED, RECURRENT, Lstm, Views, bias_row, finish_step, gate_count, multiply
+from acl_ops.recurrent import FEED, RECURRENT, Lstm, Views, bias_row, finish_step, gate_sums, gate_weights
 from acl_ops.rules import require
-from acl_ops.tensor_info import TensorInfo
+from acl_ops.tensor_info import DataType, TensorInfo
 from acl_ops.view import View
 
 TANH = ActivationInfo("tanh")
@@ -44,10 +45,9 @@ class LSTMLayer(Lstm):
         require_clips(self.cell_clip, self.projection_clip)
 
     def step(self, plan: Plan, tensors: Views, dst: View) -> None:
-        batch, units = shape = tensors["cell_state"].shape
-        sums = plan.scratch("gates", (batch, gate_count(tensors) * units))
-        multiply(plan, tensors, "src", FEED, bias_row(plan, tensors), sums)
-        multiply(plan, tensors, "output_state", RECURRENT, sums, sums)
+        shape, sums = tensors["cell_state"].shape, gate_sums(plan, tensors, DataType.F32)
+        contract(plan, tensors["src"], gate_weights(plan, tensors, FEED), bias_row(plan, tensors), sums)
+        contract(plan, tensors["output_state"], gate_weights(plan, tensors, RECURRENT), sums, sums)
         limit = float(self.cell_clip) or math.inf
         cell = FloatCell(self.activation.resolved(), Clamp(-limit, limit))
         is_projected = "projection_weights" in tensors

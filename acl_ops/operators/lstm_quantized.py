@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acl_ops import integer_norm
+from acl_ops.contraction import contract
 from acl_ops.fixed_point import fixed_point, rescale
 from acl_ops.formula import Array, Index, Operand, Value, clamp
 from acl_ops.integer_norm import saturated_16
+from acl_ops.memory import Lifetime
 from acl_ops.operators.lstm import project, require_clips
 from acl_ops.plan import Plan
 from acl_ops.recurrent import (
@@ -32,8 +34,9 @@ from acl_ops.recurrent import (
     Views,
     bias_row,
     finish_step,
-    gate_count,
-    multiply,
+    gate_sums,
+    gate_weights,
+    joined,
 )
 from acl_ops.rules import SMALLEST_SCALE, require, unsupported
 from acl_ops.tensor_info import DataType, QuantizationInfo, TensorInfo
@@ -110,15 +113,6 @@ class IntegerLstm(Lstm, abstract=True):
         super().check_output(name, given, expected)
         require(given.quantization == expected.quantization, f"{name}: is not quantized as output_state is")
 
-    def products(self, plan: Plan, tensors: Views) -> tuple[View, View]:
-        """The 32-bit sums of all gates, over the input with the biases and over the output state."""
-        batch, units = tensors["cell_state"].shape
-        shape = batch, gate_count(tensors) * units
-        feed, recurrent = (plan.scratch(name, shape, DataType.S32) for name in ("gates", "recurrent"))
-        multiply(plan, tensors, "src", FEED, bias_row(plan, tensors), feed)
-        multiply(plan, tensors, "output_state", RECURRENT, None, recurrent)
-        return feed, recurrent
-
 
 @dataclass(frozen=True)
 class LSTMLayerQuantized(IntegerLstm):
@@ -138,11 +132,13 @@ class LSTMLayerQuantized(IntegerLstm):
             require(tensors[name].quantization == wanted, why)
 
     def step(self, plan: Plan, tensors: Views, dst: View) -> None:
-        feed, recurrent = self.products(plan, tensors)
-        factor = _factor(tensors["src"].scale, tensors[FEED[FORGET]].scale, GATE_SCALE)
-        plan.map(_rescale_sum, recurrent, feed, factor)
+        """As in ACL, the recurrent weights come first although the input does."""
+        terms = joined(plan, [[tensors["src"], tensors["output_state"]]], Lifetime.TEMPORARY)
+        weights, sums = gate_weights(plan, tensors, RECURRENT, FEED), gate_sums(plan, tensors, DataType.S32)
+        contract(plan, terms, weights, bias_row(plan, tensors), sums)
+        plan.map(_rescale, sums, _factor(terms.scale, weights.scale, GATE_SCALE))
         cell = _cell(plan, [GATE_SCALE] * len(GATES), tensors["cell_state"], 0, None, BYTES.offset)
-        finish_step(plan, tensors, feed, cell, [tensors["output_state"].as_integers(), dst.as_integers()])
+        finish_step(plan, tensors, sums, cell, [tensors["output_state"].as_integers(), dst.as_integers()])
 
 
 @dataclass(frozen=True)
@@ -190,7 +186,9 @@ class QLSTMLayer(IntegerLstm):
             present = {gate: tensors[name] for gate, name in names.items() if name in tensors}
             return {gate: _factor(scale, view.scale, scales[gate]) for gate, view in present.items()}
 
-        feed, recurrent = self.products(plan, tensors)
+        feed, recurrent = gate_sums(plan, tensors, DataType.S32), gate_sums(plan, tensors, DataType.S32)
+        contract(plan, tensors["src"], gate_weights(plan, tensors, FEED), bias_row(plan, tensors), feed)
+        contract(plan, output, gate_weights(plan, tensors, RECURRENT), None, recurrent)
         by_gate = [
             tuple(factors(tensors[src].scale, dict(enumerate(names))).values())
             for src, names in (("src", FEED), ("output_state", RECURRENT))
@@ -213,8 +211,8 @@ class QLSTMLayer(IntegerLstm):
             project(plan, tensors, outputs[0], self.projection_clip, dst)
 
 
-def _rescale_sum(at: Index, recurrent: Array, gates: Array, factor: Factor) -> None:
-    gates[at] = saturated_16(rescale(gates[at] + recurrent[at], *factor))
+def _rescale(at: Index, gates: Array, factor: Factor) -> None:
+    gates[at] = saturated_16(rescale(gates[at], *factor))
 
 
 def _add_rescaled(

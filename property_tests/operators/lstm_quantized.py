@@ -170,7 +170,9 @@ class PlainIntegerLstm(IntegerLstm):
         t, scale = self.integers(case, inputs), case.tensors[MATRICES[0]].scale[0]
 
         def gate(name: str) -> np.ndarray:
-            total = _product(t["src"], t[FEED[name]]) + _product(t["output_state"], t[RECURRENT[name]])
+            # ACL joins the two kinds of weights in the opposite order to what they multiply.
+            weights = np.hstack([t[RECURRENT[name]], t[FEED[name]]])
+            total = _product(np.hstack([t["src"], t["output_state"]]), weights)
             return _int16(_scaled(_wrapped(total + t[BIASES[name]]), 2.0**-7, scale, Q12))
 
         forget, admit, output = (_sigmoid(gate(name), Q12) for name in ("forget", "input", "output"))
