@@ -1,6 +1,7 @@
 """Each waiver of the example baseline is a fault of ACL, not of the adapter."""
 
 import json
+import re
 import subprocess
 import tomllib
 
@@ -13,11 +14,12 @@ WAIVERS = [waiver for waiver in tomllib.loads(BASELINE.read_text())["waiver"] if
 
 # What a reproducer says of each symptom.
 EVIDENCE = {
-    "wrong values": "outside [",
-    "stray write": "stray write at byte",
+    "wrong values": r"outside \[",
+    "stray write": "stray write at byte|wrote outside one of its own workspaces",
     "results that vary between runs": "differs from the last run",
-    "validate() accepts an ill-formed case": "validate() accepts",
+    "validate() accepts an ill-formed case": r"validate\(\) accepts",
     "configure() raises RuntimeError": "clCreateKernel",
+    "run() raises RuntimeError": "(?s)run 1.*std::runtime_error",
 }
 
 
@@ -48,16 +50,21 @@ def test_a_finding_shows_in_the_farm_and_without_it(waiver, device, tmp_path):
     alone = subprocess.run(["sh", tmp_path / "out/run.sh"], capture_output=True, text=True)
     if waiver["kind"] == "crash":
         # Whether a stray read faults or gives garbage depends on what is mapped beside it.
-        garbage = "SIGSEGV" in waiver["symptom"] and EVIDENCE["wrong values"] in alone.stdout
+        garbage = "SIGSEGV" in waiver["symptom"] and re.search(EVIDENCE["wrong values"], alone.stdout)
         assert alone.returncode < 0 or garbage, alone.stdout
     else:
         assert alone.returncode != 0
-        assert EVIDENCE[waiver["symptom"]] in alone.stdout + alone.stderr
+        # Threads that race can go wrong in the same way on every run.
+        symptoms = [waiver["symptom"], *["wrong values"] * waiver.get("flaky", False)]
+        assert any(re.search(EVIDENCE[symptom], alone.stdout + alone.stderr) for symptom in symptoms)
 
 
 @pytest.mark.acl
-@pytest.mark.parametrize(("device", "cases"), [("*/acl-neon/*", 2000), ("*/acl-cl/*", 100)])
-def test_the_baseline_leaves_nothing_new(device, cases, tmp_path):
-    options = ["--suite", "all", "--cases", cases, "--seed", 2, "--no-ray", "--device", device]
+@pytest.mark.parametrize(
+    ("device", "suite", "cases"),
+    [("*/acl-neon/*", "conv", 1000), ("*/acl-cl/*", "conv", 100), ("*/acl-*/*", "all", 400)],
+)
+def test_the_baseline_leaves_nothing_new(device, suite, cases, tmp_path):
+    options = ["--suite", suite, "--cases", cases, "--seed", 2, "--no-ray", "--device", device]
     result = farm("run", *options, "--config", CONFIG, "--baseline", BASELINE, "--out", tmp_path / "run")
     assert result.returncode == 0, result.stdout

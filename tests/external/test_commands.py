@@ -25,7 +25,20 @@ def install(folder, source):
 
 
 def run_example(folder, source):
-    options = ["--suite", "gemm", "--target", "mine", "--device", "*/mine", "--cases", 150, "--seed", 1]
+    options = [
+        "--suite",
+        "gemm",
+        "--op",
+        "GEMM",
+        "--target",
+        "mine",
+        "--device",
+        "*/mine",
+        "--cases",
+        150,
+        "--seed",
+        1,
+    ]
     result = farm("run", *options, "--no-ray", "--out", folder / "report", env=install(folder, source))
     return result, json.loads((folder / "report/summary.json").read_text())
 
@@ -54,7 +67,7 @@ def test_the_example_target_is_caught_when_it_forgets_alpha(tmp_path):
 
 def test_onnx_runtime_passes_a_short_conv_suite(tmp_path):
     config = ROOT / "examples/onnxruntime.toml"
-    options = ["--suite", "conv", "--cases", 200, "--seed", 1, "--no-ray"]
+    options = ["--suite", "conv", "--cases", 300, "--seed", 1, "--no-ray"]
     result = farm("run", *options, "--config", config, "--out", tmp_path / "run")
     assert result.returncode == 0, result.stdout
     devices = json.loads((tmp_path / "run/summary.json").read_text())["devices"]

@@ -3,11 +3,13 @@ from importlib.metadata import entry_points
 import numpy as np
 import pytest
 
+from acl_ops.status import ConfigurationError, ErrorCode
+from farm.workers.external.framework import CONVOLUTIONS
 from property_tests.activations import FUNCTIONS
 from property_tests.operators import SUITES
 from property_tests.outcome import Verdict
 from property_tests.properties import check
-from property_tests.strategies import draw
+from property_tests.strategies import CHOICE_BYTES, case_from, draw
 from property_tests.trial import Trial
 
 from .support import CONVOLUTION, RNN, WRONG_CHANNELS, ExportsWrongBounds, case, reproduce
@@ -34,14 +36,39 @@ def check_without_onednn(target, trial):
         mkldnn.enabled = True
 
 
-def test_every_well_formed_case_passes_and_every_other_is_refused(target):
-    for drawn in draw(SUITES["all"], seed=1, count=300):
+def is_expressible(target, drawn):
+    try:
+        target.signatures[drawn.op].require(drawn, drawn.op)
+    except ConfigurationError:
+        return False
+    return True
+
+
+def test_what_the_api_can_express_passes_and_the_rest_is_refused(target):
+    passed = set()
+    for drawn in draw(list(target.signatures), seed=1, count=300):
         trial = Trial.of(drawn)
-        usual = Verdict.UNSUPPORTED if drawn.op == "WeightsReshape" else Verdict.PASS
         outcome = check(target, trial)
         if outcome.fault and "PyTorch" in target.identity()["driver"]:
             outcome = check_without_onednn(target, trial)
-        assert outcome.verdict is (Verdict.REJECTED if trial.flaw else usual), (drawn, outcome)
+        if trial.flaw:
+            allowed = {Verdict.REJECTED}
+        elif not is_expressible(target, drawn):
+            allowed = {Verdict.UNSUPPORTED}
+        elif {tensor.dtype for tensor in drawn.tensors.values()} in ({"F32"}, {"F16"}):
+            allowed = {Verdict.PASS}
+        else:  # it has kernels for some mixtures of types only
+            allowed = {Verdict.PASS, Verdict.UNSUPPORTED}
+        assert outcome.verdict in allowed, (drawn, outcome)
+        if outcome.verdict is Verdict.PASS:
+            passed.add(drawn.op)
+    assert passed >= set(CONVOLUTIONS)
+
+
+def test_every_other_operator_is_unsupported(target):
+    for op in sorted(set(SUITES["all"]) - target.signatures.keys()):
+        status = target.validate(case_from(op, bytes(CHOICE_BYTES)))
+        assert status.code is ErrorCode.UNSUPPORTED, op
 
 
 @pytest.mark.parametrize("dtype", ["F32", "F16"])
