@@ -72,8 +72,10 @@ def unknown(word: str, known: Iterable[str]) -> str:
 
 def _hint(word: str, known: Iterable[str]) -> str:
     by_case = {name.lower(): name for name in known}
-    if close := difflib.get_close_matches(word.lower(), by_case, n=1):
-        return f"did you mean {by_case[close[0]]!r}?"
+    if close := difflib.get_close_matches(word.lower(), by_case):
+        # Many names end alike, so the start counts for more.
+        best = max(close, key=lambda name: name[:3] == word[:3].lower())
+        return f"did you mean {by_case[best]!r}?"
     return f"expected one of: {', '.join(by_case.values())}" if by_case else "there are none here"
 
 
@@ -85,7 +87,10 @@ def explain(error: ValidationError, known_keys: Iterable[str], prefix: str = "")
         key, keys = str(problem["loc"][-1]), list(known_keys)
         if key in keys:
             return f"{place}: this key belongs at another level"
-        return f"{place}: no such key; {_hint(key, keys)}"
+        hint = _hint(
+            key, keys
+        )  # without a prefix they are the keys of all levels, and no list to choose from
+        return f"{place}: no such key" + f"; {hint}" * bool(prefix or hint.endswith("?"))
     found = "" if problem["type"] in ("missing", "value_error") else f", but is {problem['input']!r:.60}"
     return f"{place}: {problem['msg'].removeprefix('Value error, ')}{found}".removeprefix(": ")
 

@@ -24,7 +24,7 @@ DEFAULT_CASES = 2000
 
 
 @click.command()
-@click.option("--suite", help="conv, rnn, gemm, elementwise or all.")
+@click.option("--suite", help="Such as conv, gemm or all; `farm ops` lists them.")
 @click.option("--op", "ops", multiple=True, metavar="NAME", help="Only these operators.")
 @click.option(
     "--cases", type=click.IntRange(1, 10**9), help=f"Cases for each device.  [default: {DEFAULT_CASES}]"

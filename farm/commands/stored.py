@@ -93,6 +93,5 @@ def baseline(folders: tuple[Path, ...], out: Path, reason: str) -> None:
     except OSError as error:
         raise UsageError(f"--out {out}: {error.strerror}") from None
     before, after = ({waiver.id for waiver in version.waiver} for version in (old, new))
-    click.echo(
-        f"{out}: {counted(len(after), 'waiver')} ({len(after - before)} added, {len(before - after)} dropped as fixed)"
-    )
+    changes = f"{len(after - before)} added, {len(before - after)} dropped as fixed"
+    click.echo(f"{out}: {counted(len(after), 'waiver')} ({changes})")
