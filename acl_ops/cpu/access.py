@@ -1,6 +1,7 @@
 """Loads and stores of vectors: whole where the elements are adjacent, and otherwise lane by lane."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -56,15 +57,15 @@ class Place(NamedTuple):
 
 
 class Memory:
-    def __init__(self, builder: ir.IRBuilder, width: int, has_masks: bool) -> None:
-        self._builder, self._width, self._has_masks = builder, width, has_masks
+    def __init__(self, builder: ir.IRBuilder, width: int, has_masks: bool, streams: bool) -> None:
+        self._builder, self._width, self._has_masks, self._streams = builder, width, has_masks, streams
 
     def load(self, place: Place, mask: ir.Value) -> ir.Value:
         builder, vector = self._builder, ir.VectorType(place.element, self._width)
         result = on_stack(builder, vector)
 
-        def whole() -> None:
-            builder.store(load_vector(builder, place.base, vector, mask if self._has_masks else None), result)
+        def whole(live: ir.Value | None) -> None:
+            builder.store(load_vector(builder, place.base, vector, live), result)
 
         def by_lane() -> None:
             lanes = on_stack(builder, vector)
@@ -88,8 +89,8 @@ class Memory:
     def store(self, place: Place, mask: ir.Value, vector: ir.Value) -> None:
         builder = self._builder
 
-        def whole() -> None:
-            store_vector(builder, place.base, vector, mask if self._has_masks else None)
+        def whole(live: ir.Value | None) -> None:
+            store_vector(builder, place.base, vector, live)
 
         def by_lane() -> None:
             lanes = on_stack(builder, vector.type)
@@ -102,22 +103,30 @@ class Memory:
         return self._builder.bitcast(mask, ir.IntType(self._width))
 
     def _choose(
-        self, place: Place, mask: ir.Value, whole: Callable[[], None], by_lane: Callable[[], None]
+        self,
+        place: Place,
+        mask: ir.Value,
+        whole: Callable[[ir.Value | None], None],
+        by_lane: Callable[[], None],
     ) -> None:
-        builder, conditions = self._builder, []
-        if isinstance(place.step, ir.Value):
-            conditions.append(builder.icmp_signed("==", place.step, INT(1)))
-        elif place.step != 1:
+        builder = self._builder
+        if not isinstance(place.step, ir.Value) and place.step != 1:
             return by_lane()
-        if not self._has_masks:
-            conditions.append(builder.icmp_signed("==", self.bits(mask), ir.IntType(self._width)(-1)))
-        if not conditions:
-            return whole()
-        with builder.if_else(builder.and_(conditions[0], conditions[-1]), likely=True) as (adjacent, apart):
-            with adjacent:
-                whole()
-            with apart:
-                by_lane()
+        is_adjacent = builder.icmp_signed("==", place.step, INT(1)) if place.step != 1 else BIT(1)
+        is_full = builder.icmp_signed("==", self.bits(mask), ir.IntType(self._width)(-1))
+        masked = partial(self._either, is_adjacent, partial(whole, mask), by_lane)
+        if self._has_masks and not self._streams:
+            return masked()
+        # A full vector goes unmasked: on AMD's cores, masked ones stream from memory at half the speed.
+        rest = masked if self._has_masks else by_lane
+        self._either(builder.and_(is_adjacent, is_full), partial(whole, None), rest)
+
+    def _either(self, condition: ir.Value, likely: Callable[[], None], unlikely: Callable[[], None]) -> None:
+        with self._builder.if_else(condition, likely=True) as (first, second):
+            with first:
+                likely()
+            with second:
+                unlikely()
 
     def _move_lanes(self, direction: str, place: Place, mask: ir.Value, lanes: ir.Value) -> None:
         builder = self._builder

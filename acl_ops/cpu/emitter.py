@@ -50,10 +50,11 @@ class Slot(NamedTuple):
 class VectorEmitter(Emitter):
     specialises, may_flush = True, False
 
-    def __init__(self, isa: InstructionSet, vectors: int) -> None:
+    def __init__(self, isa: InstructionSet, vectors: int, streams: bool = False) -> None:
+        """Code that `streams` waits for memory more than for arithmetic, so it can afford more branches."""
         self.builder, self.width = new_function(), vectors * isa.lanes
         self.first, self._arguments = self.builder.function.args
-        self._memory = Memory(self.builder, self.width, isa.has_masks)
+        self._memory = Memory(self.builder, self.width, isa.has_masks, streams)
         self._is_arm = isa.is_arm
         self._mask: ir.Value | None = None  # None outside a sweep
         self.builder.branch(start := self.builder.append_basic_block())

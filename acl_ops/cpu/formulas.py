@@ -9,7 +9,7 @@ from acl_ops.cpu import compiler
 from acl_ops.cpu.emitter import MAX_ARRAYS, VectorEmitter
 from acl_ops.cpu.isa import InstructionSet
 from acl_ops.formula import Array, Formula, Kind, Operand, Variable, loop, minimum, select, sweep, unravel
-from acl_ops.formula.tracing import Parameters, Total, body_of, tracing
+from acl_ops.formula.tracing import TUNED, Parameters, Total, body_of, tracing
 from acl_ops.formula.value import as_kind
 from acl_ops.tensor_info import DataType, ceil_div
 from acl_ops.view import View
@@ -52,7 +52,8 @@ class Compiled(NamedTuple):
 def compile_walk(isa: InstructionSet, walk: Walk) -> Compiled:
     """Lanes go along the last axis. If that is 1 long, they are left to the formula's own sweeps."""
     formula = walk.formula
-    emitter = VectorEmitter(isa, formula.vectors or VECTORS)
+    is_tuned = (formula.function, formula.constants) in TUNED
+    emitter = VectorEmitter(isa, formula.vectors or VECTORS, streams=not is_tuned)
     with tracing(emitter) as parameters:
         body = body_of(formula, parameters, lambda root: root.formula)
         *outer, row = parameters.symbols(formula.shape, lambda root: root.formula.shape)

@@ -10,7 +10,7 @@ from acl_ops.formula import Array, Index, Kind, Value, loop, minimum, select, sp
 from acl_ops.movement import Movement, shaped, spliced
 from acl_ops.moves import copy, fill
 from acl_ops.plan import SHORT_ROW, Plan
-from acl_ops.rules import require, require_axis, unsupported
+from acl_ops.rules import require, require_axis, require_choice, unsupported
 from acl_ops.strided import Blocks
 from acl_ops.tensor_info import MAX_RANK, QUANTIZED, DataType, Shape, TensorInfo, ceil_div, dense_strides
 from acl_ops.view import View
@@ -98,9 +98,7 @@ class Scatter(Movement):
     inputs = ("src", "updates", "indices")
 
     def infer(self, src: TensorInfo, updates: TensorInfo, indices: TensorInfo) -> TensorInfo:
-        require(
-            self.function in FUNCTIONS, f"function: {self.function!r} is not one of {', '.join(FUNCTIONS)}"
-        )
+        require_choice("function", self.function, FUNCTIONS)
         require(self.function == "add" or not self.zero_initialization, "zero_initialization: only for add")
         _require_indices(indices)
         *batch, depth = indices.shape or (1,)

@@ -1,4 +1,4 @@
-"""Resizing, one axis at a time. Positions are exact fractions, so every device picks the same pixels."""
+"""Resizing. Positions are exact fractions, so every device picks the same pixels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from acl_ops.activation import require_float32
 from acl_ops.formula import Array, Index, Value, clamp, select, sum_of, within
 from acl_ops.image import ImageOperator, spatial_axes, with_extents
-from acl_ops.plan import Plan
+from acl_ops.plan import SHORT_ROW, Plan
 from acl_ops.rules import dimensions, require, require_at_least, require_choice
 from acl_ops.tensor_info import ASYMMETRIC, FLOATS, UNQUANTIZED, DataType, Shape, TensorInfo, keep_integers
 from acl_ops.view import View
@@ -68,15 +68,25 @@ class Scale(ImageOperator):
         y, x = spatial_axes(src.layout)
         shrinks = [axis for axis in (y, x) if dst.shape[axis] < src.shape[axis]]
         method = "nearest" if self.interpolation == "area" and not shrinks else self.interpolation
-        first, second = (y, x) if y in shrinks else (x, y)  # x is the slow one, so it gets the fewer rows
+        # Rows of channels go in vectors, so one pass is best. Else x is slow, and gets the fewer rows.
+        if method != "area" and x < 3 and src.shape[3] >= SHORT_ROW:
+            return self._resample(plan, method, src, dst, y, x)
+        first, second = (y, x) if y in shrinks else (x, y)
         halfway = plan.scratch("halfway", with_extents(src.shape, (first,), (dst.shape[first],)))
+        self._resample(plan, method, src, halfway, first)
+        self._resample(plan, method, halfway, dst, second)
+
+    def _resample(self, plan: Plan, method: str, src: View, dst: View, *axes: int) -> None:
+        lengths = [(src.shape[axis], dst.shape[axis]) for axis in axes]
+        tables = [
+            plan.constant("positions", (2, new), DataType.S32, partial(self._table, method, old, new))
+            for old, new in lengths
+        ]
+        rounds = sum(old // new + 3 for old, new in lengths) if method == "area" else 1
         border = self.border_mode == "constant", float(self.border_value)
-        for axis, source, target in ((first, src, halfway), (second, halfway, dst)):
-            old, new = source.shape[axis], target.shape[axis]
-            table = plan.constant("positions", (2, new), DataType.S32, partial(self._table, method, old, new))
-            rounds = old // new + 3 if method == "area" else 1
-            arguments = (source, target, table, *border)
-            plan.launch(_resample, target.shape, *arguments, rounds=rounds, axis=axis, method=method)
+        plan.launch(
+            _sample, dst.shape, src, dst, tuple(tables), *border, rounds=rounds, axes=axes, method=method
+        )
 
     def _table(self, method: str, old: int, new: int) -> np.ndarray:
         """For each output, its first pixel and what else its sampler takes. Positions count half steps."""
@@ -100,11 +110,27 @@ def _as_reals(view: View) -> View:
     return view.with_rank(4)
 
 
-def _resample(
-    at: Index, src: Array, dst: Array, table: Array, is_constant: Value, border: Value, axis: int, method: str
+def _sample(
+    at: Index,
+    src: Array,
+    dst: Array,
+    tables: tuple[Array, ...],
+    is_constant: Value,
+    border: Value,
+    axes: Shape,
+    method: str,
 ) -> None:
-    def pixel(position: Value) -> Value:
-        nearest = src[*at[:axis], clamp(position, 0, src.shape[axis] - 1), *at[axis + 1 :]]
-        return select(is_constant & ~within(position, src.shape[axis]), border, nearest)
+    taps = {axis: (table[0, at[axis]], table[1, at[axis]]) for axis, table in zip(axes, tables, strict=True)}
 
-    dst[at] = SAMPLERS[method](pixel, table[0, at[axis]], table[1, at[axis]])
+    def sampled(index: Index, left: Shape) -> Value:
+        if not left:
+            return src[index]
+        axis, length = left[0], src.shape[left[0]]
+
+        def pixel(position: Value) -> Value:
+            nearest = sampled((*index[:axis], clamp(position, 0, length - 1), *index[axis + 1 :]), left[1:])
+            return select(is_constant & ~within(position, length), border, nearest)
+
+        return SAMPLERS[method](pixel, *taps[axis])
+
+    dst[at] = sampled(at, axes)
