@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
+BENCH := env $(addprefix -u ,$(filter OPENBLAS_%,$(.VARIABLES))) $(BIN)/python -m benchmarks
 
-.PHONY: run test setup lint test-fleet test-arm test-acl arm acl lock
+.PHONY: run test setup lint test-fleet test-arm test-acl arm acl bench lock
 
 run: setup  ## Check 2,000 convolution cases on every device of this machine
 	$(BIN)/farm run --suite conv
@@ -41,6 +42,14 @@ acl: setup  ## The real Arm Compute Library, in build/acl
 
 test-acl: acl
 	$(PYTEST) -n 2 -m acl tests/external
+
+bench: setup  ## Each speed figure beside its peer; see docs/benchmarks.md
+	$(BIN)/pip install --quiet torch
+	$(BENCH).convolution
+	$(BENCH).operators
+	$(BENCH).throughput
+	$(BENCH).waits
+	if command -v nvidia-smi; then $(BENCH).gpu; fi
 
 lock:  ## Needs uv
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

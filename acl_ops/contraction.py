@@ -22,6 +22,7 @@ from acl_ops.formula import (
 )
 from acl_ops.formula.tracing import Total
 from acl_ops.kernels import Contraction, Plain, Window
+from acl_ops.memory import Lifetime
 from acl_ops.moves import copy
 from acl_ops.plan import Plan
 from acl_ops.tensor_info import DataType, Shape, ceil_div, round_up, with_rank
@@ -125,23 +126,12 @@ def _contract_bytes(
     Σ (a - za)(b - zb) = Σ a·b - zb Σ a - za Σ (b - zb)
     """
     plan, a, b = product.plan, a.as_integers(), b.as_integers()
-    a_shift, b_shift = a.dtype.limits[0] - byte.limits[0], b.dtype.limits[0] - DataType.S8.limits[0]
-    za, zb = a.zero_point - a_shift, b.zero_point - b_shift
-    window, shape = product.window, _padded_shape(a, product.window, dst)
-    if a_shift or window.top or window.left or shape != a.shape or not _can_be_read_in_place(a):
-        given, a = a, plan.scratch("bytes", shape, byte)
-        inside = a.sliced(4, 0, given.shape[4])
-        for axis, before in ((2, window.top), (3, window.left)):
-            start, end = (min(max(0, edge), shape[axis]) for edge in (before, before + given.shape[axis]))
-            inside, given = (
-                inside.sliced(axis, start, end - start),
-                given.sliced(axis, start - before, end - start),
-            )
-        if inside.shape != shape:  # the padding must hold za
-            plan.map(fill, a, za)
-        if all(inside.shape):
-            plan.map(subtract, given, inside, a_shift)
-        product.window = window._replace(top=0, left=0)
+    b_shift = b.dtype.limits[0] - DataType.S8.limits[0]
+    za, zb = a.zero_point - a.dtype.limits[0] + byte.limits[0], b.zero_point - b_shift
+    if a.shape[4] % BYTES_PER_WORD and a.shape[0] == product.window.dilation_x == 1 < product.window.width:
+        a, b = _with_joined_taps(product, a, b, dst, byte)
+    else:
+        a = _padded_bytes(product, a, _padded_shape(a, product.window, dst), byte)
     with plan.preparing(product.constant):
         terms = math.prod(b.shape[1:4])
         shape = stage.addends.shape[1:]
@@ -156,6 +146,39 @@ def _contract_bytes(
     summing.add(a, ones, store, row_sums)
     arguments = row_sums.broadcast(dst.shape), zb, dst.as_integers(), stage
     product.add(a, packed, requantize_with_rows, *arguments)
+
+
+def _padded_bytes(product: "Product", a: View, shape: Shape, byte: DataType) -> View:
+    """`a` as `byte`, with its zero point in the padding, which the product's window then no longer has."""
+    plan, window, shift = product.plan, product.window, a.dtype.limits[0] - byte.limits[0]
+    if not (shift or window.top or window.left) and shape == a.shape and _can_be_read_in_place(a):
+        return a
+    padded = plan.scratch("bytes", shape, byte)
+    inside = padded.sliced(4, 0, a.shape[4])
+    for axis, before in ((2, window.top), (3, window.left)):
+        start, end = (min(max(0, edge), shape[axis]) for edge in (before, before + a.shape[axis]))
+        inside, a = inside.sliced(axis, start, end - start), a.sliced(axis, start - before, end - start)
+    if inside.shape != shape:
+        plan.map(fill, padded, a.zero_point - shift)
+    if all(inside.shape):
+        plan.map(subtract, a, inside, shift)
+    product.window = window._replace(top=0, left=0)
+    return padded
+
+
+def _with_joined_taps(product: "Product", a: View, b: View, dst: View, byte: DataType) -> tuple[View, View]:
+    """Few channels would leave words part empty, so each row of the window becomes one tap."""
+    plan, taps, (*outer, width, _) = product.plan, product.window.width, _padded_shape(a, product.window, dst)
+    a = _padded_bytes(product, a, (*outer, width + BYTES_PER_WORD - 1, a.shape[4]), byte)
+    product.window, channels = product.window._replace(width=1), taps * a.shape[4]
+    with plan.preparing(product.constant):
+        joined = plan.scratch("joined", b.shape, b.dtype, Lifetime.PREPARE if product.constant else None)
+        joined = joined._replace(quantization=b.quantization)
+        copy(plan, b, joined)
+    return (
+        a.restrided((*outer, width - taps + 1, round_up(channels, BYTES_PER_WORD)), a.strides),
+        joined.restrided((*b.shape[:2], 1, channels, b.shape[4]), joined.strides),
+    )
 
 
 def _padded_shape(a: View, window: Window, dst: View) -> Shape:

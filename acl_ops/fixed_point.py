@@ -8,7 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from acl_ops.activation import ActivationInfo, Clamp, activate
-from acl_ops.formula import Array, Index, Operand, Value, clamp, maximum, rounding_high_product, specialised
+from acl_ops.formula import (
+    Array,
+    Index,
+    Operand,
+    Value,
+    clamp,
+    halved_high_product,
+    maximum,
+    rounding_high_product,
+    specialised,
+)
 from acl_ops.plan import Plan
 from acl_ops.tensor_info import DataType
 from acl_ops.view import View
@@ -45,7 +55,8 @@ class OutputStage(NamedTuple):
     offset: int
     lowest: int  # before the offset is added
     highest: int
-    factors: str  # "small" if all are below 1/4, "any", or "none" for sums that stay S32
+    # "any"; "small" if all are below 1/4; "rectified" if also lowest >= 0; or "none" for sums that stay S32
+    factors: str
 
     def __call__(self, total: Value, group: Operand, column: Value) -> Value:
         return self.of_column(group, column)(total)
@@ -67,7 +78,12 @@ class OutputStage(NamedTuple):
             halves = ((product + (product >> 31)) >> (shift - 1)) + (2 * self.offset + 1)
             return clamp(halves >> 1, lowest + self.offset, highest + self.offset)
 
-        return of_small if self.factors == "small" else of_any
+        def of_rectified(total: Value) -> Value:
+            """What is negative is clamped, however its ties are rounded."""
+            halves = (halved_high_product(total + addend, multiplier) >> (shift - 2)) + (2 * self.offset + 1)
+            return clamp(halves >> 1, lowest + self.offset, highest + self.offset)
+
+        return {"any": of_any, "small": of_small, "rectified": of_rectified}[self.factors]
 
     @property
     def addends(self) -> View:
@@ -93,7 +109,8 @@ def output_stage(
     lowest, highest = (limit - dst.zero_point for limit in dst.dtype.limits)
     if isinstance(limits := activation.resolved(), Clamp):
         lowest, highest = (_steps(limit, dst.scale, lowest, highest) for limit in limits)
-    return OutputStage(table, dst.zero_point, lowest, highest, "small" if factors.max() < 0.25 else "any")
+    small = "rectified" if lowest >= 0 and plan.device.backend == "cpu" else "small"
+    return OutputStage(table, dst.zero_point, lowest, highest, small if factors.max() < 0.25 else "any")
 
 
 def _steps(real: float, scale: float, lowest: int, highest: int) -> int:

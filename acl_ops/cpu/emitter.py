@@ -159,11 +159,14 @@ class VectorEmitter(Emitter):
                 widen_or_narrow = builder.fpext if kind is Kind.FLOAT else builder.fptrunc
                 method = builder.fptosi if target == INT else widen_or_narrow if is_float else builder.sitofp
                 return method(values[0], result)
-            case "rounding_high_product" if isinstance(result, ir.VectorType) and not self._is_arm:
-                return _high_products_by_pairs(builder, *values)
-            case "rounding_high_product":
+            case "rounding_high_product" | "halved_high_product":
+                shift = 31 if operation == "rounding_high_product" else 32
+                if isinstance(result, ir.VectorType) and not self._is_arm:
+                    return _high_products_by_pairs(builder, shift, *values)
                 product = builder.mul(*(builder.sext(value, shaped(WORD)) for value in values))
-                return builder.trunc(builder.lshr(builder.add(product, uniform(2**30)), uniform(31)), result)
+                return builder.trunc(
+                    builder.lshr(builder.add(product, uniform(2**30)), uniform(shift)), result
+                )
             case "divide" if not is_float:  # exact in doubles, which come in vectors and never trap
                 doubles = [builder.sitofp(value, shaped(TYPES[Kind.DOUBLE])) for value in values]
                 return builder.fptosi(builder.fdiv(*doubles), result)
@@ -334,16 +337,16 @@ class VectorEmitter(Emitter):
             yield Value(Kind.INT, Lanes(job))
 
 
-def _high_products_by_pairs(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    """x86 multiplies every other lane into 64 bits, so this needs no widening."""
+def _high_products_by_pairs(builder: ir.IRBuilder, shift: int, a: ir.Value, b: ir.Value) -> ir.Value:
+    """(a · b + 2^30) >> shift. x86 multiplies every other lane into 64 bits, so this needs no widening."""
     count = a.type.count
     pairs = [builder.bitcast(value, ir.VectorType(WORD, count // 2)) for value in (a, b)]
-    one, by_31, by_32, half = (splat(builder, WORD(n), count // 2) for n in (1, 31, 32, 2**30))
+    left, by_32, half = (splat(builder, WORD(n), count // 2) for n in (32 - shift, 32, 2**30))
     even = builder.mul(*(builder.ashr(builder.shl(pair, by_32), by_32) for pair in pairs))
     odd = builder.mul(*(builder.ashr(pair, by_32) for pair in pairs))
-    halves = builder.lshr(builder.add(even, half), by_31), builder.shl(builder.add(odd, half), one)
-    order = ir.VectorType(INT, count)([lane + count * (lane % 2) for lane in range(count)])
-    return builder.shuffle_vector(*(builder.bitcast(part, a.type) for part in halves), order)
+    words = [builder.bitcast(builder.shl(builder.add(part, half), left), a.type) for part in (even, odd)]
+    high_words = [(lane | 1) + count * (lane % 2) for lane in range(count)]
+    return builder.shuffle_vector(*words, ir.VectorType(INT, count)(high_words))
 
 
 def _as_ir(step: int | ir.Value) -> ir.Value:

@@ -57,6 +57,11 @@ def to_int(x: Value) -> Value:
     return apply("convert", Kind.INT, minimum(maximum(-(2.0**31), x), LARGEST_INT_AS_FLOAT))
 
 
+def halved_high_product(a: Operand, b: Operand) -> Value:
+    """`rounding_high_product` >> 1, which x86 finds sooner. For the CPU only."""
+    return apply("halved_high_product", Kind.INT, as_kind(Kind.INT, a), as_kind(Kind.INT, b))
+
+
 def rounding_high_product(a: Operand, b: Operand) -> Value:
     """⌊(a·b + 2³⁰) / 2³¹⌋, for integers that are not both -2³¹."""
     return apply("rounding_high_product", Kind.INT, as_kind(Kind.INT, a), as_kind(Kind.INT, b))

@@ -33,4 +33,9 @@ def test_the_neon_tiles_are_right(core, vectors):
         "OPENBLAS_CORETYPE": "Haswell",
     }
     facts = json.loads(subprocess.check_output([ROOT / "build/arm" / core, "-c", CHECKS], env=environment))
-    assert [facts[key] for key in ("name", "family", "vectors", "openblas")] == [core, "Cortex-A", vectors, []]
+    assert [facts[key] for key in ("name", "family", "vectors", "openblas")] == [
+        core,
+        "Cortex-A",
+        vectors,
+        [],
+    ]

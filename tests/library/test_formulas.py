@@ -71,7 +71,9 @@ def test_integers_wrap_around(device):
     operations += [lambda a, b: abs(a) // (abs(b) % 1000 + 1), lambda a, b: abs(a) % (abs(b) | 1)]
     expected = [operation(a, b) for operation in operations]
     expected.append((a.astype("i8") * b + 2**30) >> 31)
-    np.testing.assert_array_equal(apply_all(device, [*operations, rounding_high_product], a, b, "S32"), expected)
+    np.testing.assert_array_equal(
+        apply_all(device, [*operations, rounding_high_product], a, b, "S32"), expected
+    )
 
 
 def test_rounding_and_special_values(device):

@@ -44,7 +44,9 @@ def results(device, *tensors, info):
 )
 def test_all_methods_that_accept_a_case_agree(device, src, weights, info, least):
     src, weights, biases = integers(*src), integers(*weights), integers(weights[0])
-    found = results(device, HostTensor(src, "NHWC"), HostTensor(weights, "NHWC"), HostTensor(biases), info=info)
+    found = results(
+        device, HostTensor(src, "NHWC"), HostTensor(weights, "NHWC"), HostTensor(biases), info=info
+    )
     assert found.keys() >= least
     for name, result in found.items():
         whole = np.rint(result) if name in TRANSFORMS else result  # the farm holds them to their bounds
@@ -57,7 +59,11 @@ def test_8_bit_results_are_the_same_by_every_method_on_every_device(cpu, gpu, dt
     def tensor(shape, scale):
         return quantized((integers(*shape, most=100) + offset).astype(dtype), (scale,), offset)
 
-    tensors = tensor((2, 7, 8, 3), 0.37), tensor(weights, 0.0031), HostTensor(integers(weights[0], dtype="i4"))
+    tensors = (
+        tensor((2, 7, 8, 3), 0.37),
+        tensor(weights, 0.0031),
+        HostTensor(integers(weights[0], dtype="i4")),
+    )
     first, *others = (r for device in (cpu, gpu) for r in results(device, *tensors, info=info).values())
     assert len(others) >= 5
     assert len(np.unique(first)) > 40

@@ -12,7 +12,7 @@ PANEL_BYTES = 256  # of one pixel's sums, at most
 SUMS_BYTES = PANEL_BYTES * BLOCK_PIXELS
 MESSAGE_BYTES = 256
 ZONE_BYTES = 8 * 14
-TILES_PER_FINISH = 6
+BYTES_PER_FINISH = 2**14  # of sums, which stay in the first-level cache
 NO_LIMITS = 0x7F800000_FF800000  # -inf and inf
 
 read_job, read_zone = reader(ContractionJob()), reader(Zone())
@@ -94,6 +94,7 @@ def contraction(counter: int, arguments: int) -> None:
     width, panels = job.panel_width, (job.columns + job.panel_width - 1) // job.panel_width
     blocks = (job.pixels + job.block_pixels - 1) // job.block_pixels
     shares = (job.groups * panels + job.panels_per_job - 1) // job.panels_per_job
+    per_finish = BYTES_PER_FINISH // (width * job.word_bytes * job.tile_rows) * job.tile_rows
     is_sliced = job.slice_bytes < job.channel_bytes
     sums, zeros, message = stack(SUMS_BYTES), stack(PANEL_BYTES), stack(MESSAGE_BYTES)
     for i in range(PANEL_BYTES // 8):
@@ -113,7 +114,7 @@ def contraction(counter: int, arguments: int) -> None:
             group, column = panel // panels, panel % panels * width
             weights = job.packed + panel * job.window[0] * job.window[1] * job.channel_bytes * width
             is_plain = int(job.dst.address != 0 and job.columns - column >= job.fewest_plain_columns)
-            longest = BLOCK_PIXELS if is_plain else TILES_PER_FINISH * job.tile_rows
+            longest = BLOCK_PIXELS if is_plain else per_finish
             for first_byte in range(0, job.channel_bytes, job.slice_bytes):
                 number, at = first_pixel, first_zone
                 while number < end_pixel:
