@@ -75,6 +75,12 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
+def log1p(x: Value) -> Value:
+    """log(1 + x) for x ≥ 0, with a small relative error near 0 too."""
+    series = polynomial(x, [(-1) ** k / (k + 1) for k in range(6)])
+    return select(x < 1 / 16, x * series, log(1 + x))
+
+
 def unravel(position: Value, shape: Sequence[Operand]) -> tuple[Value, ...]:
     index = []
     for extent in reversed(shape[1:]):

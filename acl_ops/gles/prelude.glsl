@@ -65,6 +65,13 @@ uint half_bits(float x) {
 #define LOAD_HALF(tensor, i) unpackHalf2x16(LOAD_BITS(tensor, 2, i)).x
 #define STORE_HALF(tensor, i, x) uint rounded = half_bits(x); STORE_BITS(tensor, 2, i, rounded)
 
+// The built-in may take a difference of exponentials, which loses the digits of a small result.
+float accurate_tanh(float x) {
+    float s = x * x;
+    return abs(x) < 0.0625 ? x + x * (s * (s * (2.0 / 15.0) - 1.0 / 3.0)) : tanh(x);
+}
+#define tanh accurate_tanh
+
 // GLSL has none. Near 0 the Maclaurin series; elsewhere Abramowitz and Stegun's 7.1.26, good to 1.5e-7.
 float erf(float x) {
     float s = x * x, t = 1.0 / (1.0 + 0.3275911 * abs(x));

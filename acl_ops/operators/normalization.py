@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from acl_ops.activation import require_float32
 from acl_ops.definition import Definition
-from acl_ops.formula import Array, Index, Value, exp, log, maximum, rsqrt
+from acl_ops.formula import Array, Index, Value, exp, log, log1p, maximum, minimum, rsqrt, select
 from acl_ops.image import ImageOperator, channel_axis, spatial_axes
 from acl_ops.plan import Plan
 from acl_ops.reduction import MAX, SUM, Reducer, normalise, square
@@ -16,11 +16,21 @@ from acl_ops.tensor_info import ASYMMETRIC, FLOATS, QuantizationInfo, TensorInfo
 from acl_ops.view import View
 
 EXP_VANISHES = -110.0
+PEAK = -(2.0**-100)  # stands for the weight 1 of a largest element
 
 
 def require_epsilon(epsilon: float) -> None:
     require_float32("epsilon", epsilon)
     require(epsilon >= 0, f"epsilon: {epsilon} is negative")
+
+
+def _add_beside_peak(a: Value, b: Value) -> Value:
+    """A negative total stands for 1 plus its size, so that small weights are not rounded away beside 1."""
+    size = abs(a) + abs(b)
+    return select(minimum(a, b) < 0, select(maximum(a, b) < 0, -1.0, 0.0) - size, size)
+
+
+SUM_BESIDE_PEAK = Reducer(_add_beside_peak, 0.0, 0)
 
 
 class Softmax(NamedTuple):
@@ -30,15 +40,17 @@ class Softmax(NamedTuple):
 
     @property
     def reducers(self) -> tuple[Reducer, ...]:
-        return MAX, SUM
+        return MAX, SUM_BESIDE_PEAK if self.output == "logarithm" else SUM
 
     def __call__(self, x: Value, *known: Value) -> Value:
         if not known:
             return self.sign * x
         exponent = self.gain * (self.sign * x - known[0])
         if known[1:] and self.output == "logarithm":
-            return exponent - log(known[1])
+            return exponent - log1p(abs(known[1]) + PEAK)
         weight = exp(maximum(exponent, EXP_VANISHES))
+        if self.output == "logarithm":
+            return select(exponent == 0, PEAK, weight)
         return weight * (1 / known[1]) if known[1:] else weight
 
 

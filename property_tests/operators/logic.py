@@ -56,8 +56,9 @@ class Comparison(Broadcasting):
         a, b = map(self.arithmetic(case, precision).read, self.operands(case, inputs))
         if case.tensors["src0"].is_quantized and case.tensors["src0"].scale == case.tensors["src1"].scale:
             a, b = Estimate.exactly(a.value), Estimate.exactly(b.value)  # both round alike
-        relation, least, most = getattr(np, case.params["operation"]), a.low - b.high, a.high - b.low
-        possible = 255.0 * relation(np.stack([least, most, np.clip(0, least, most)]), 0)
+        relation, nearest = getattr(np, case.params["operation"]), np.clip(b.low, a.low, a.high)
+        pairs = (a.low, b.high), (a.high, b.low), (nearest, np.clip(nearest, b.low, b.high))
+        possible = 255.0 * np.stack([relation(*pair) for pair in pairs])
         value = 255.0 * relation(a.value, b.value)
         return {"dst": Estimate(value, possible.min(axis=0), possible.max(axis=0), np.zeros(value.shape))}
 
