@@ -1,7 +1,7 @@
 """Reads an ONNX model and walks its graph, working out shapes and constants on the way."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from farm.errors import UsageError
 from farm.models.node import Node, Unmappable, Value, need
+from farm.models.rules import RULES
 
 MAX_CONSTANT = 2**16  # elements; a larger tensor is a weight, whose values are not needed
 MAX_ELEMENTS = 2**48
@@ -29,7 +30,7 @@ _NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan", "Se
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    """From the file's bytes alone, so that external data is never opened."""
+    """Without the weights, if they are kept in other files."""
     try:
         need(content := path.read_bytes(), "the file is empty")
         model = onnx.load_model_from_string(content)
@@ -41,9 +42,26 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise UsageError(f"{path}: not an ONNX model, or a truncated one") from None
     except Unmappable as error:
         raise UsageError(f"{path}: {error}") from None
+    constants = (attribute.t for node in model.graph.node for attribute in node.attribute)
+    for tensor in filter(_is_external, (*model.graph.initializer, *constants)):
+        with suppress(
+            OSError, LookupError, RuntimeError, TypeError, ValueError
+        ):  # a node that needs it says so
+            _fetch_if_small(tensor, path.parent.resolve())
     with suppress(Exception):  # calls that cannot be inlined are listed as unmapped
         return onnx.inliner.inline_local_functions(model) if model.functions else model
     return model
+
+
+def _fetch_if_small(tensor: TensorProto, folder: Path) -> None:
+    """Shapes and scales may be external too. The model names their file, so it must lie in `folder`."""
+    place = {entry.key: entry.value for entry in tensor.external_data}
+    file, count = (folder / place["location"]).resolve(), math.prod(tensor.dims)
+    if 0 <= count <= MAX_CONSTANT and file.is_relative_to(folder) and file.is_file():
+        with file.open("rb") as stream:
+            stream.seek(int(place.get("offset", 0)))
+            tensor.raw_data = stream.read(count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize)
+        tensor.data_location = TensorProto.DEFAULT
 
 
 def text(name: str | bytes) -> str:
@@ -58,6 +76,7 @@ class Graph:
         self._read = {name for node in graph.node for name in node.input} | {o.name for o in graph.output}
         self._declared = {info.name: info for info in (*graph.value_info, *graph.output)}
         self.values = {tensor.name: _stored(tensor) for tensor in graph.initializer}
+        self.values |= {s.values.name: _value(s.dims, s.values.data_type) for s in graph.sparse_initializer}
         self.constants = set(self.values)
         self.dims: dict[str, int] = {}  # the symbolic lengths of the inputs
         for info in graph.input:
@@ -70,10 +89,36 @@ class Graph:
 
     def steps(self) -> Iterator[onnx.NodeProto]:
         """The nodes in order, but for those that only prepare constants."""
-        for proto in self._model.graph.node:
+        return self._walk(self._model.graph.node)
+
+    def _walk(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+        for proto in nodes:
             self.values |= self._infer(proto)
-            if not self._fold(proto):
+            if self._fold(proto):
+                continue
+            if proto.op_type not in RULES and (body := self._definition(proto)):
+                self._read.update(name for inner in body for name in inner.input)
+                yield from self._walk(body)
+            else:
                 yield proto
+
+    def _definition(self, proto: onnx.NodeProto) -> list[onnx.NodeProto]:
+        """The simpler nodes by which ONNX defines this one, if it does. They take its name."""
+        with suppress(Exception):  # of many kinds, for a node that is unknown or ill-formed
+            inputs = [helper.make_value_info(name, _type(self.values[name])) for name in proto.input if name]
+            alone = helper.make_model(
+                helper.make_graph([proto], "node", inputs, []), opset_imports=self._model.opset_import
+            )
+            inlined = onnx.inliner.inline_selected_functions(
+                alone, [(proto.domain, proto.op_type)], inline_schema_functions=True
+            )
+            outside, body = {"", *proto.input, *proto.output}, list(inlined.graph.node)
+            for inner in body:
+                inner.name = name_of(proto)
+                for names in (inner.input, inner.output):
+                    names[:] = [name if name in outside else f"{proto.output}/{name}" for name in names]
+            return body if all(inner.op_type != proto.op_type for inner in body) else []
+        return []
 
     def node(self, proto: onnx.NodeProto) -> Node:
         need(not _domain(proto.domain), f"its domain is {text(proto.domain)}")
@@ -118,7 +163,7 @@ class Graph:
             inferred = onnx.shape_inference.infer_node_outputs(
                 self._schema(proto),
                 proto,
-                {n: helper.make_tensor_type_proto(_NUMBERS[v.dtype], v.shape) for n, v in inputs.items()},
+                {n: _type(v) for n, v in inputs.items()},
                 {n: numpy_helper.from_array(v.data) for n, v in inputs.items() if v.data is not None},
                 opset_imports=list(self._model.opset_import),
             )
@@ -141,7 +186,9 @@ class Graph:
         if (
             all(value and value.size <= MAX_CONSTANT for value in outputs)
             and all((value := inputs[name]) and value.data is not None for name in read)
-            and not any(_is_external(a.t) or a.HasField("sparse_tensor") for a in proto.attribute)
+            and not any(
+                _is_external(a.t) or a.HasField("sparse_tensor") or a.HasField("g") for a in proto.attribute
+            )
         ):
             with suppress(Exception):  # a node that needs these values then says so
                 for name, value, data in zip(
@@ -164,6 +211,10 @@ class Graph:
 
 def name_of(proto: onnx.NodeProto) -> str:
     return text(proto.name or next(iter(proto.output), "") or proto.op_type)
+
+
+def _type(value: Any) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(_NUMBERS[value.dtype], value.shape)
 
 
 def _domain(name: str) -> str:

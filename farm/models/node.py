@@ -108,7 +108,7 @@ class Node:
         if at is None or (value := self.optional(at)) is None:
             return self.attributes.get(name, default)
         if value.data is None:
-            raise Unmappable(f"its {name} is computed at run time or kept in an external file")
+            raise Unmappable(f"its {name} is computed at run time, or its external file was not read")
         return value.data.tolist()
 
     def axis(self, default: int = 0) -> int:

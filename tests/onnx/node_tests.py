@@ -1,24 +1,37 @@
 """ONNX's own node tests, carried out through the mapping.
 
-`python -m tests.onnx.node_tests` lists those that cannot be mapped, by reason; `--counts` leaves out names.
+`python -m tests.onnx.node_tests` names those that cannot be mapped, by reason, and prints the table of
+docs/models.md.
 """
 
-import sys
+import re
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import onnx
+from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 
 from farm.models.graph import Graph
 from farm.models.node import Unmappable, need
 from farm.models.rules import translate
-from property_tests.case import STORAGE
+from property_tests.case import STORAGE, Case
 from property_tests.precision import OPENCL, Precision
 from property_tests.trial import Trial
+
+# The rows of the table in docs/models.md. A reason counts in the first whose pattern it matches.
+GROUPS = {
+    "No operator does this": "no operator does|its domain|training mode",
+    "A data type that the operator lacks": "takes (no )?[A-Z]|quantized as|on quantization|Range on limits",
+    "An empty tensor, or over 6 axes": "is empty|more than 6 axes",
+    "Sequences, optionals, or nothing to compute": "is no tensor|nothing but constants",
+    "A resizing that `Scale` lacks": "^Scale ",
+    "Another option that the operator lacks": "",
+}
 
 
 def as_array(data):
@@ -55,6 +68,19 @@ def carry_out(test, execute, channels_last=False):
     return [value.data for value in outputs]
 
 
+def remembering(execute):
+    """Many tests come twice, as a node and as its definition, and so make the same calls."""
+    known = {}
+
+    def once(case, inputs):
+        key = case, *(array.tobytes() for array in inputs.values())
+        if key not in known:
+            known[key] = execute(case, inputs)
+        return known[key]
+
+    return once
+
+
 def expected(test):
     return [np.asarray(as_array(data)) for data in test.data_sets[0][1]]
 
@@ -67,30 +93,44 @@ def by_reference(case, inputs, part="value"):
         return {name: array.astype(STORAGE[case.tensors[name].dtype]) for name, array in arrays.items()}
 
 
+class Mapped(NamedTuple):
+    test: TestCase
+    cases: list[Case]
+    by_reference: list[np.ndarray]
+
+
 @cache
 def sorted_out():
-    """The tests that map, each with its cases; and the names of the others, by reason."""
+    """The tests that map; and the names of the others, by reason."""
     with warnings.catch_warnings(action="ignore"):
         tests = load_model_tests(kind="node")
-    mapped, others = [], defaultdict(list)
+    mapped, others, execute = [], defaultdict(list), remembering(by_reference)
     for test in tests:
         cases = []
 
         def noting(case, inputs, cases=cases):
             cases.append(case)
-            return by_reference(case, inputs)
+            return execute(case, inputs)
 
         try:
-            carry_out(test, noting)
+            outputs = carry_out(test, noting)
             need(cases, "it computes nothing but constants")
-            mapped.append((test, cases))
+            mapped.append(Mapped(test, cases, outputs))
         except Unmappable as reason:
             others[str(reason)].append(test.name.removeprefix("test_"))
     return mapped, others
 
 
-if __name__ == "__main__":
+def table():
     mapped, others = sorted_out()
-    print(f"onnx {onnx.__version__}: {len(mapped)} tests map, {sum(map(len, others.values()))} do not")
-    for reason, names in sorted(others.items(), key=lambda item: -len(item[1])):
-        print(f"{len(names):4} {reason}" + ("" if "--counts" in sys.argv else f": {' '.join(names)}"))
+    counts = Counter({"**Mapped**": len(mapped)})
+    for reason, names in others.items():
+        counts[next(row for row, pattern in GROUPS.items() if re.search(pattern, reason))] += len(names)
+    rows = [f"| {row} | {count:,} |" for row, count in counts.most_common()]
+    return "\n".join([f"| Node tests of onnx {onnx.__version__} | {counts.total():,} |", "|---|--:|", *rows])
+
+
+if __name__ == "__main__":
+    for reason, names in sorted(sorted_out()[1].items(), key=lambda item: -len(item[1])):
+        print(f"{len(names):4} {reason}: {' '.join(names)}")
+    print(table())

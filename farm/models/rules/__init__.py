@@ -3,11 +3,20 @@
 from dataclasses import replace
 
 from farm.models.node import NARROWED, Node, Rule, Unmappable, Value, need
-from farm.models.rules import matrix, movement, pointwise, recurrent, reductions, resampling, windows
+from farm.models.rules import (
+    indexing,
+    matrix,
+    movement,
+    pointwise,
+    recurrent,
+    reductions,
+    resampling,
+    windows,
+)
 
 RULES: dict[str, Rule] = {
     op_type: rule
-    for module in (matrix, movement, pointwise, recurrent, reductions, resampling, windows)
+    for module in (indexing, matrix, movement, pointwise, recurrent, reductions, resampling, windows)
     for op_type, rule in module.RULES.items()
 }
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from farm.models.node import Node, Rule, Value, need
 from farm.models.rules.movement import sliced
-from farm.models.rules.pointwise import QUANTIZED, quantized
+from farm.models.rules.pointwise import QUANTIZED, combine, quantized
+from property_tests.case import MAX_ELEMENTS
 
 
 def _gemm(node: Node) -> Value:
+    need(node[0].size, "a tensor is empty")
     a, b, c = node[0], node[1].transposed() if node.get("transB") else node[1], node.optional(2)
     a = a.moved(lambda array: array.swapaxes(-1, -2)) if node.get("transA") and a.rank > 1 else a
     scalars, shape = {name: node.get(name) for name in ("alpha", "beta")}, (*a.shape[:-1], b.shape[1])
@@ -54,10 +56,23 @@ def _fourier(node: Node) -> Value:
     return sliced(node, dst, {axis: slice(src.shape[axis] // 2 + 1)}) if node.get("onesided") else dst
 
 
+def _short_time_fourier(node: Node) -> Value:
+    batch, frames, bins, _ = node.output.shape
+    window, is_real = node.optional(2), node[0].shape[-1] == 1
+    length = window.size if window else node.get("frame length", at=3)
+    need(frames * length <= MAX_ELEMENTS, "its output is too large")
+    places = np.arange(frames)[:, None] * node.get("frame step", at=1) + np.arange(length)
+    src = node.run("Gather", {"axis": 1}, src=node[0], indices=Value(places.shape, "S32", places))
+    src = combine(node, "Mul", src, window and window.reshaped(-1, 1))
+    src = src.reshaped(batch, frames, length) if is_real else src
+    return sliced(node, node.run("FFT1D", {"axis": 2, "real_src": is_real}, src=src), {2: slice(bins)})
+
+
 RULES: dict[str, Rule] = {
     "DFT": _fourier,
     "Gemm": _gemm,
     "MatMul": _matmul,
     "MatMulInteger": _integer_matmul,
     "QLinearMatMul": _linear_matmul,
+    "STFT": _short_time_fourier,
 }

@@ -1,23 +1,24 @@
 """Nodes that only move data."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from farm.models.node import Node, Rule, Value, need
+from farm.models.node import MAX_RANK, Node, Rule, Value, need
+from property_tests.case import MAX_ELEMENTS
+from property_tests.operators import SPECS
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
-SCATTERS = {"none": "update", "add": "add", "max": "max", "min": "min"}
 
 
 def concatenate(node: Node, parts: Sequence[Value], axis: int) -> Value:
-    return node.run(
-        "ConcatenateLayer", {"axis": axis}, **{f"src{n or ''}": part for n, part in enumerate(parts)}
-    )
+    names = SPECS["ConcatenateLayer"].inputs
+    dst = node.run("ConcatenateLayer", {"axis": axis}, **dict(zip(names, parts, strict=False)))
+    return concatenate(node, [dst, *parts[len(names) :]], axis) if parts[len(names) :] else dst
 
 
 def _reshape(node: Node) -> Value:
+    need(node.output.rank <= MAX_RANK, f"a tensor has more than {MAX_RANK} axes")
     return node.run("ReshapeLayer", {"shape": node.output.shape or (1,)}, src=node[0])
 
 
@@ -50,44 +51,37 @@ def _slice(node: Node) -> Value:
 
 def _pad(node: Node) -> Value:
     src, pads = node[0], node.get("pads", at=1)
-    need(node.get("mode") in PAD_MODES, f"PadLayer has no mode {node.get('mode')}")
     axes = [axis % src.rank for axis in node.get("axes", range(src.rank), at=3)]
     sides = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     if min(pads) < 0:
         cuts = {a: slice(max(0, -before), min(0, after) or None) for a, (before, after) in sides.items()}
         need(all(range(src.shape[axis])[cut] for axis, cut in cuts.items()), "a tensor is empty")
         src = sliced(node, src, cuts)
-    params = {
-        "padding": [[max(0, side) for side in sides.get(axis, (0, 0))] for axis in range(src.rank)],
-        "constant_value": np.ravel(node.get("value", 0, at=2)).item(),
-        "mode": PAD_MODES[node.get("mode")],
-    }
-    return node.run("PadLayer", params, src=src)
+    padding = [[max(0, side) for side in sides.get(axis, (0, 0))] for axis in range(src.rank)]
+    mode, constant = node.get("mode"), np.ravel(node.get("value", 0, at=2)).item()
+    if mode in PAD_MODES and np.isfinite(constant):
+        params = {"padding": padding, "constant_value": constant, "mode": PAD_MODES[mode]}
+        return node.run("PadLayer", params, src=src)
+    need(mode in ("constant", "wrap"), f"PadLayer has no mode {mode}")
+    for axis, (before, after) in enumerate(padding):
+        if mode == "wrap":
+            need(before + src.shape[axis] + after <= MAX_ELEMENTS, "its output is too large")
+            places = np.arange(-before, src.shape[axis] + after) % src.shape[axis]
+            src = node.run("Gather", {"axis": axis}, src=src, indices=Value(places.shape, "S32", places))
+        else:  # a case holds no infinite parameter
+            first, last = (
+                Value.full((*src.shape[:axis], width, *src.shape[axis + 1 :]), constant, src.dtype)
+                for width in (before, after)
+            )
+            parts = [part for part in (first, src, last) if part.size]
+            src = concatenate(node, parts, axis) if parts[1:] else src
+    return src
 
 
 def _expand(node: Node) -> Value:
     shape = node.output.shape
     src = node[0].reshaped(*(1,) * (len(shape) - node[0].rank), *node[0].shape)
     return node.run("Tile", {"multiples": [n // m for n, m in zip(shape, src.shape, strict=True)]}, src=src)
-
-
-def _from_the_front(indices: Value, lengths: Sequence[int]) -> Value:
-    """Our indices are never negative."""
-    return indices if indices.data is None else replace(indices, data=indices.data % np.array(lengths))
-
-
-def _gather(node: Node) -> Value:
-    indices = _from_the_front(node[1], [node[0].shape[node.axis()]])
-    return node.run("Gather", {"axis": node.axis()}, src=node[0], indices=indices)
-
-
-def _scatter(node: Node) -> Value:
-    function = node.get("reduction", "none")
-    need(function in SCATTERS, f"Scatter has no function {function}")
-    indices = _from_the_front(node[1], node[0].shape[: node[1].shape[-1]])
-    return node.run(
-        "Scatter", {"function": SCATTERS[function]}, src=node[0], updates=node[2], indices=indices
-    )
 
 
 def _shuffled(node: Node, src: Value, groups: int) -> Value:
@@ -115,9 +109,7 @@ RULES: dict[str, Rule] = {
     "Concat": lambda n: concatenate(n, [part for part in n.operands if part.size], n.axis()),
     "DepthToSpace": _depth_to_space,
     "Expand": _expand,
-    "Gather": _gather,
     "Pad": _pad,
-    "ScatterND": _scatter,
     "Slice": _slice,
     "SpaceToDepth": _space_to_depth,
     "Split": _split,

@@ -1,5 +1,6 @@
 """Element-wise nodes, casts and quantization."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -124,8 +125,51 @@ def _clip(node: Node) -> Value:
 
 
 def _gelu(node: Node) -> Value:
-    need(node.get("approximate") == "none", "it is the tanh approximation")
-    return activate(node, node[0], "gelu")
+    if node.get("approximate") == "none":
+        return activate(node, node[0], "gelu")
+    slope = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(y)) / 2 is the logistic of 2y
+    factor = scaled(node, activate(node, node[0], "square"), 0.044715 * slope, slope)
+    return combine(node, "Mul", node[0], activate(node, combine(node, "Mul", node[0], factor), "logistic"))
+
+
+def _celu(node: Node) -> Value:
+    alpha = node.get("alpha")
+    return scaled(node, activate(node, scaled(node, node[0], 1 / alpha), "elu", a=1), alpha)
+
+
+def _cos(node: Node) -> Value:
+    """1 - 2·sin²(x/2), since adding π/2 would round a large x."""
+    sine = node.run("SinLayer", src=scaled(node, node[0], 0.5))
+    return scaled(node, activate(node, sine, "square"), -2, 1)
+
+
+def _cosh(node: Node) -> Value:
+    halves = (scaled(node, node.run("ExpLayer", src=scaled(node, node[0], sign)), 0.5) for sign in (1, -1))
+    return combine(node, "Add", *halves)
+
+
+def _is_infinite(node: Node) -> Value:
+    limits = {"detect_positive": math.inf, "detect_negative": -math.inf}
+    found = [
+        combine(node, "Equal", node[0], limit if node.get(name) else math.nan)
+        for name, limit in limits.items()
+    ]
+    return combine(node, "Or", *found)
+
+
+def _shrink(node: Node) -> Value:
+    dst = Value.full((), 0, node[0].dtype)
+    for order, sign in (("Greater", 1), ("Less", -1)):
+        beyond = combine(node, order, node[0], sign * node.get("lambd"))
+        dst = where(node, beyond, combine(node, "Sub", node[0], sign * node.get("bias")), dst)
+    return dst
+
+
+def _sign(node: Node) -> Value:
+    dst = node[0]
+    for order, sign in (("Greater", 1), ("Less", -1)):
+        dst = where(node, combine(node, order, dst, 0), Value.full((), sign, dst.dtype), dst)
+    return dst
 
 
 def _gated(gate: Callable[[Node], Value], node: Node) -> Value:
@@ -137,7 +181,7 @@ def _hard_sigmoid(node: Node) -> Value:
     return activate(node, line, "bounded_relu", a=1)
 
 
-def _where(node: Node, *operands: Value) -> Value:
+def where(node: Node, *operands: Value) -> Value:
     return node.run("Select", **dict(zip(("condition", "src0", "src1"), operands, strict=True)))
 
 
@@ -183,23 +227,32 @@ RULES: dict[str, Rule] = {
     "Cast": _cast,
     "CastLike": _cast,
     "Ceil": lambda n: n.run("NegLayer", src=n.run("Floor", src=_unary("NegLayer", n))),
+    "Celu": _celu,
     "Clip": _clip,
     "ConstantOfShape": _fill,
+    "Cos": _cos,
+    "Cosh": _cosh,
     "DequantizeLinear": _dequantize,
     "Dropout": _dropout,
     "GeGLU": partial(_gated, _gelu),
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
+    "IsInf": _is_infinite,
+    "IsNaN": lambda n: n.run("Comparison", {"operation": "not_equal"}, src0=n[0], src1=n[0]),
     "Mean": lambda n: scaled(n, _binary(n, "Sum"), 1 / len(n.operands)),
     "Mish": lambda n: combine(n, "Mul", n[0], activate(n, activate(n, n[0], "soft_relu"), "tanh")),
     "QuantizeLinear": _quantize,
     "Range": _range,
     "Reciprocal": lambda n: combine(n, "Div", Value.full((), 1, n[0].dtype), n[0]),
     "Selu": lambda n: scaled(n, activate(n, n[0], "elu", a=n.get("alpha")), n.get("gamma")),
+    "Shrink": _shrink,
+    "Sign": _sign,
+    "Sinh": lambda n: combine(n, "Mul", activate(n, n[0], "tanh"), _cosh(n)),
     "Softsign": lambda n: combine(n, "Div", n[0], scaled(n, _unary("AbsLayer", n), 1, 1)),
     "SwiGLU": partial(_gated, lambda n: activate(n, n[0], "swish", a=n.get("alpha"))),
-    "ThresholdedRelu": lambda n: _where(
+    "Tan": lambda n: combine(n, "Div", _unary("SinLayer", n), _cos(n)),
+    "ThresholdedRelu": lambda n: where(
         n, combine(n, "Greater", n[0], n.get("alpha")), n[0], Value.full((), 0, n[0].dtype)
     ),
-    "Where": lambda n: _where(n, *n.operands),
+    "Where": lambda n: where(n, *n.operands),
 }

@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from farm.models.node import Node, Rule, Value, need
-from farm.models.rules.pointwise import activate, combine, scaled
+from farm.models.rules.pointwise import LARGEST, activate, combine, scaled, where
 
 # What is done first, along each axis, and last.
 REDUCTIONS = {
     "ReduceL1": ("AbsLayer", "sum", ""),
     "ReduceL2": ("", "sum_square", "sqrt"),
     "ReduceLogSum": ("", "sum", "LogLayer"),
-    "ReduceLogSumExp": ("ExpLayer", "sum", "LogLayer"),
     "ReduceMax": ("", "max", ""),
     "ReduceMin": ("", "min", ""),
     "ReduceProd": ("", "prod", ""),
@@ -30,12 +29,28 @@ def _axes(node: Node) -> list[int]:
     return sorted({axis % node[0].rank for axis in axes} if axes else range(max(1, node[0].rank)))
 
 
-def _reduce(node: Node) -> Value:
-    first, operation, last = REDUCTIONS[node.op_type]
-    value = node.run(first, src=node[0]) if first else node[0]
-    for axis in _axes(node):
+def _along(node: Node, value: Value, operation: str, axes: Sequence[int]) -> Value:
+    for axis in axes:
         value = node.run("ReductionOperation", {"axis": axis, "operation": operation}, src=value)
         operation = operation.removesuffix("_square")
+    return value
+
+
+def _log_sum_exp(node: Node) -> Value:
+    """In F32 and about a finite peak, so that the sum does not overflow."""
+    src, axes = node.run("Cast", {"dtype": "F32"}, src=node[0]), _axes(node)
+    peak = activate(node, _along(node, src, "max", axes), "lu_bounded_relu", a=LARGEST, b=-LARGEST)
+    total = _along(node, node.run("ExpLayer", src=combine(node, "Sub", src, peak)), "sum", axes)
+    dst = combine(node, "Add", node.run("LogLayer", src=total), peak)
+    return node.run("Cast", {"dtype": node[0].spec().dtype}, src=dst)
+
+
+def _reduce(node: Node) -> Value:
+    first, operation, last = REDUCTIONS[node.op_type]
+    if node[0].dtype == "BOOL":
+        truths = _along(node, node.run("Cast", {"dtype": "S32"}, src=node[0]), operation, _axes(node))
+        return combine(node, "Greater", truths, 0)
+    value = _along(node, node.run(first, src=node[0]) if first else node[0], operation, _axes(node))
     if value is node[0]:
         return node.run("Copy", src=value)
     if last == "sqrt":
@@ -129,7 +144,10 @@ def _local_response(node: Node) -> Value:
 
 
 def _lp_normalization(node: Node) -> Value:
-    need(node.get("p") == 2, "its norm is not L2")
+    if node.get("p") == 1:
+        norm = _along(node, node.run("AbsLayer", src=node[0]), "sum", [node.axis()])
+        divisor = where(node, combine(node, "Equal", norm, 0), Value.full((), 1, norm.dtype), norm)
+        return combine(node, "Div", node[0], divisor)
     return node.run("L2NormalizeLayer", {"axis": node.axis()}, src=node[0])
 
 
@@ -144,6 +162,7 @@ RULES: dict[str, Rule] = {
     "LogSoftmax": partial(_softmax, "LogSoftmaxLayer"),
     "LpNormalization": _lp_normalization,
     "LRN": _local_response,
+    "ReduceLogSumExp": _log_sum_exp,
     "ReduceMean": lambda n: _mean(n, n[0], _axes(n)),
     "RMSNormalization": _rms_normalization,
     "Softmax": partial(_softmax, "SoftmaxLayer"),

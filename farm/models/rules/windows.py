@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from farm.models.node import Node, Rule, Value, need
-from farm.models.rules.pointwise import quantized, scaled
+from farm.models.rules.pointwise import combine, quantized, scaled
 
 
 def _geometry(node: Node, kernel: Sequence[int]) -> dict[str, Any]:
@@ -87,13 +87,12 @@ def _deconvolution(node: Node) -> Value:
 
 def _pool(pool_type: str, node: Node) -> list[Value]:
     src, kernel = node[0], node.get("kernel_shape") or list(node[0].shape[2:])
-    need(node.get("p", 2) == 2, "its norm is not L2")
     params = _geometry(node, kernel) | {
         "pool_size": [1] * (len(kernel) == 1) + kernel,
         "pool_type": pool_type,
     }
     need(set(params.pop("dilation")) == {1}, "pooling has no dilation")
-    params["exclude_padding"] = pool_type == "avg" and not node.get("count_include_pad")
+    params["exclude_padding"] = "AveragePool" in node.op_type and not node.get("count_include_pad")
     if node.get("ceil_mode") and node.output.size > _rounded_down(src, params):
         params["rounding"] = "ceil"  # ONNX drops a last window that starts in the padding
     if node.used > 1:
@@ -103,6 +102,15 @@ def _pool(pool_type: str, node: Node) -> list[Value]:
     src = replace(src, dtype={"U8": "QASYMM8", "S8": "QASYMM8_SIGNED"}.get(src.dtype, src.dtype))
     dst = node.run("Pooling3dLayer" if src.rank == 5 else "PoolingLayer", params, src=node.image(src))
     return [scaled(node, dst, math.sqrt(math.prod(kernel))) if pool_type == "l2" else dst]
+
+
+def _norm_pool(node: Node) -> list[Value]:
+    if (p := node.get("p")) == 2:
+        return _pool("l2", node)
+    powers = combine(node, "Pow", node.run("AbsLayer", src=node[0]), p)
+    (mean,) = _pool("avg", replace(node, inputs=[powers]))
+    count = math.prod(node.get("kernel_shape") or powers.shape[2:])
+    return [combine(node, "Pow", scaled(node, mean, count), 1 / p)]
 
 
 def _rounded_down(src: Value, params: dict[str, Any]) -> int:
@@ -132,7 +140,7 @@ def _unpool(node: Node) -> Value:
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("AveragePool", "GlobalAveragePool"), partial(_pool, "avg")),
-    **dict.fromkeys(("LpPool", "GlobalLpPool"), partial(_pool, "l2")),
+    **dict.fromkeys(("LpPool", "GlobalLpPool"), _norm_pool),
     **dict.fromkeys(("MaxPool", "GlobalMaxPool"), partial(_pool, "max")),
     "Conv": _convolution,
     "ConvTranspose": _deconvolution,
