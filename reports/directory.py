@@ -56,7 +56,8 @@ def summary(report: Report) -> dict[str, Any]:
 
 
 def _model(network: Network) -> dict[str, Any]:
-    return asdict(network) | {"layers": [asdict(one) | {"cases": len(one.cases)} for one in network.layers]}
+    layers = [asdict(layer) | {"cases": len(layer.cases)} for layer in network.layers]
+    return asdict(network) | {"layers": layers, "unchecked": network.unchecked}
 
 
 def _brief(finding: Finding) -> dict[str, Any]:

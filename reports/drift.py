@@ -63,9 +63,10 @@ def find_drift(
 
 
 def _showing(group: Group, signal: Signal) -> list[int]:
-    """A signal in a pool of operators may take in healthy cases. Those that are odd by themselves stay."""
-    odd = (group.rms > significance.LEVELS[-1][0]) | (np.abs(group.bias) > significance.MIN_BIAS["sums"])
-    return group.case[signal.cases if group.statistics else signal.cases & odd].tolist()
+    """Cases that are odd by themselves, even if less so than the rest. A pool's signal may take in others."""
+    is_large = group.rms > significance.LEVELS[-1][0]
+    is_biased = np.abs(group.bias) > significance.MIN_BIAS["sums"]
+    return group.case[is_large | (signal.cases if group.statistics else signal.cases & is_biased)].tolist()
 
 
 def discount_faults(table: Table, faults: Sequence[Finding]) -> None:

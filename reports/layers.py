@@ -51,8 +51,9 @@ def _merged(notes: Sequence[Mapping[str, Any]]) -> Network:
         list({str(data): Omitted(**data) for note in notes for data in note[name]}.values())
         for name in ("unmapped", "too_large")
     )
+    left_out = [Omitted(**data) for data in notes[0]["left_out"] if all(data in n["left_out"] for n in notes)]
     dims = {name: length for note in notes for name, length in note["dims"].items()}
-    return Network(dims, list(layers.values()), unmapped, too_large)
+    return Network(dims, list(layers.values()), unmapped, too_large, left_out)
 
 
 def _explanations(failure: Failure, case: Case, faults: Sequence[Finding]) -> list[str]:

@@ -90,6 +90,16 @@ class Network:
     layers: list[Layer]
     unmapped: list[Omitted]
     too_large: list[Omitted]
+    left_out: list[Omitted]  # by --suite or --op
+
+    @property
+    def unchecked(self) -> list[str]:
+        """The nodes that were asked for, and that some device has not wholly run."""
+        declined = [
+            one for one in self.layers if one.devices_with("unsupported") or one.devices_with("not_run")
+        ]
+        groups: list[Layer | Omitted] = [*self.unmapped, *self.too_large, *declined]
+        return list(dict.fromkeys(node for group in groups for node in group.nodes))
 
 
 @dataclass
@@ -115,10 +125,19 @@ class Report:
         return [finding for finding in self.findings if finding.standing is Standing.NEW]
 
     @property
+    def gap(self) -> str:
+        """Why the lack of a finding would not be enough, if it would not."""
+        if not self.complete:
+            return "the run is incomplete"
+        if idle := sum(device.checked_nothing for device in self.devices):
+            return f"{idle} device{'s' * (idle > 1)} checked nothing"
+        if count := len(self.model.unchecked if self.model else ()):
+            return f"{count:,} node{'s' * (count > 1)} of the model went unchecked"
+        return ""
+
+    @property
     def exit_status(self) -> int:
-        if self.new_findings:
-            return 1
-        return 0 if self.complete and not any(device.checked_nothing for device in self.devices) else 3
+        return 1 if self.new_findings else 3 if self.gap else 0
 
     @property
     def verdict(self) -> str:
@@ -126,9 +145,4 @@ class Report:
             return f"{count} new finding{'s' * (count > 1)}" + (
                 "" if self.complete else ", and the run is incomplete"
             )
-        if not self.complete:
-            return "No new findings, but the run is incomplete"
-        idle = sum(device.checked_nothing for device in self.devices)
-        return (
-            f"No new findings, but {idle} device{'s' * (idle > 1)} checked nothing" if idle else "Nothing new"
-        )
+        return f"No new findings, but {self.gap}" if self.gap else "Nothing new"

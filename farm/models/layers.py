@@ -35,8 +35,9 @@ def read_layers(
         why = unknown(name, graph.dims) if graph.dims else f"{path} has no symbolic length"
         raise UsageError(printable(f"--dim: {why}"))
     layers: dict[tuple[str, tuple[Case, ...]], list[str]] = defaultdict(list)
-    unmapped: dict[tuple[str, str], list[str]] = defaultdict(list)
-    too_large: dict[tuple[str, str], list[str]] = defaultdict(list)
+    omitted = unmapped, too_large, left_out = [
+        defaultdict[tuple[str, str], list[str]](list) for _ in range(3)
+    ]
     for name, op_type, mapped in _map(graph):
         if isinstance(mapped, Unmappable):
             unmapped[op_type, str(mapped)].append(name)
@@ -47,11 +48,13 @@ def read_layers(
                 layers[op_type, wanted].append(name)
             except CaseError as error:
                 too_large[op_type, str(error).removeprefix("tensors: ")].append(name)
+        else:
+            left_out[op_type, "it needs none of the chosen operators"].append(name)
 
-    network, cases = Network(graph.dims, [], _listed(unmapped), _listed(too_large)), {}
+    network, cases = Network(graph.dims, [], *map(_listed, omitted)), {}
     for (op_type, mapped), names in layers.items():
         own = {key_of(case): case for blank in mapped for case in _filled(blank, seed)}
-        network.layers.append(Layer(names, op_type, _describe(mapped[0]), list(own)))
+        network.layers.append(Layer(_once(names), op_type, _describe(mapped[0]), list(own)))
         cases |= own
     if not cases:
         reasons = [f"{o.op_type} {some(o.nodes)}: {o.reason}" for o in network.unmapped + network.too_large]
@@ -118,5 +121,10 @@ def _describe(case: Case) -> str:
     return f"{case.op} in {spec.lead(case).dtype}: {some(shapes, 4)}"
 
 
+def _once(names: list[str]) -> list[str]:
+    """The steps of a node's definition all bear its name."""
+    return list(dict.fromkeys(names))
+
+
 def _listed(nodes: Mapping[tuple[str, str], list[str]]) -> list[Omitted]:
-    return [Omitted(names, op_type, reason) for (op_type, reason), names in nodes.items()]
+    return [Omitted(_once(names), op_type, reason) for (op_type, reason), names in nodes.items()]

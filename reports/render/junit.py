@@ -27,6 +27,10 @@ def render(report: Report) -> bytes:
         suite = TestSuite("run")
         suite.add_testcase(_error("run", "complete", "the run is incomplete", "\n".join(report.problems)))
         xml.add_testsuite(suite)
+    if report.model and (nodes := report.model.unchecked):
+        suite = TestSuite("model")
+        suite.add_testcase(_error("model", "checked", "nodes of the model went unchecked", "\n".join(nodes)))
+        xml.add_testsuite(suite)
     xml.update_statistics()
     xml.time = report.seconds
     output = BytesIO()

@@ -89,7 +89,9 @@ def model_overview(model: Network) -> str:
     nodes = len({node for layer in model.layers for node in layer.nodes})
     parts = [f"{counted(len(model.layers), 'distinct layer')} in {counted(nodes, 'node')}: {tally}"]
     for heading, omitted in omissions(model).items():
-        parts.append(f"{heading}: {counted(sum(len(group.nodes) for group in omitted), 'node')}")
+        parts.append(
+            f"{heading}: {counted(len({node for group in omitted for node in group.nodes}), 'node')}"
+        )
     if model.dims:
         parts.append("With " + " ".join(f"--dim {name}={length}" for name, length in model.dims.items()))
     return ". ".join(parts) + "."
@@ -101,7 +103,7 @@ def troubles(layer: Layer) -> dict[str, list[str]]:
 
 
 def omissions(model: Network) -> dict[str, list[Omitted]]:
-    groups = {"Not mapped": model.unmapped, "Too large": model.too_large}
+    groups = {"Not mapped": model.unmapped, "Too large": model.too_large, "Left out": model.left_out}
     return {heading: omitted for heading, omitted in groups.items() if omitted}
 
 

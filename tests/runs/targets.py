@@ -125,3 +125,13 @@ class WearsOut(Model):
     def after(self, f, tensors):
         if self.configured > 10:
             spoil(tensors)
+
+
+class Interrupts(Model):
+    """Stops the run that started it, at the first strided case."""
+
+    def after(self, f, tensors):
+        if f["stride_x"] > 1 and not switched_on("interrupted"):
+            Path("interrupted").touch()
+            os.kill(os.getppid(), signal.SIGTERM)
+            time.sleep(60)
