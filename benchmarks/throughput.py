@@ -1,7 +1,7 @@
 """python -m benchmarks.throughput: verdicts per CPU-second, of the farm and of two other ways to get them.
 
-All use the same strategies, references and checks, on every device of this machine, with warm caches. The time is
-that of every process that a way starts.
+All use the same strategies, references and checks, on every device of this machine, with warm caches. The
+time is that of every process that a way starts.
 """
 
 import argparse
@@ -107,7 +107,7 @@ def main() -> None:
     for name, seconds in ways.items():
         print(
             f"{name:14} {seconds:6.1f} CPU-s {count * len(names) / seconds:5.0f} verdicts each, "
-            f"{ways['pytest'] / seconds:.2f}× pytest's; {seconds / ways['bare loop']:.2f}× the bare loop's time"
+            f"{ways['pytest'] / seconds:.2f}× pytest's; {seconds / ways['bare loop']:.2f}× the loop's time"
         )
     print(
         "ms a case in the bare loop:",

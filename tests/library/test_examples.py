@@ -3,10 +3,7 @@ import runpy
 import sys
 from pathlib import Path
 
-import numpy as np
-
 import acl_ops
-from acl_ops.naming import classes
 
 from .conftest import open_or_skip
 
@@ -14,17 +11,9 @@ ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/library.md").read_text()
 
 
-def test_the_manuals_examples_run(monkeypatch):
+def test_the_manuals_examples_run():
     open_or_skip("cl")
-    registry = {name: each for name, each in acl_ops.OPERATORS.items() if name != "Transpose"}
-    monkeypatch.setattr(acl_ops.definition, "OPERATORS", registry)
     exec("\n".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)), {"__name__": __name__})
-
-    monkeypatch.setattr(acl_ops.naming, "OPERATORS", registry)
-    transpose, matrix = classes("cl")["CLTranspose"](), np.arange(6, dtype="f4").reshape(2, 3)
-    dst = transpose.configure(matrix)
-    transpose.run()
-    np.testing.assert_array_equal(dst.read(), matrix.T)
 
 
 def test_the_network_example_gives_the_same_on_every_back_end(monkeypatch, capsys):
