@@ -34,6 +34,7 @@ from property_tests.precision import Precision
 from property_tests.resampling import Weights, linear, may_fall_short, resampled, stacked
 
 MAX_OUTPUT_SIDE = 2**15
+MOST_REGIONS = 1025  # that are drawn, since a reference takes a millisecond for each
 PATCH_KNOBS = {
     "channels": Size(),
     "regions": Size(9),
@@ -52,6 +53,9 @@ class Patches(Detection, abstract=True):
     def lengths(self, settings: Settings) -> Settings:
         rows, columns = settings["output_size"]
         return {"rows": max(rows, 1), "columns": max(columns, 1)}
+
+    def aim(self, settings: Settings) -> Settings:
+        return settings | {"regions": min(settings["regions"], MOST_REGIONS)}
 
     def work(self, case: Case) -> int:
         sizes = self.measure(case)
