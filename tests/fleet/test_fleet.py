@@ -46,21 +46,21 @@ def test_a_run_uses_the_workers_and_the_callers_own_devices(fleet, tmp_path, cal
 
 
 def test_boards_test_the_callers_code_and_keep_compiled_kernels(fleet, tmp_path):
-    def run_edited(name, file):
+    def run_edited(name, file, edit=lambda text: text + "# edited\n"):
         checkout = tmp_path / name
         for package in PACKAGES:
             shutil.copytree(ROOT / package, checkout / package, ignore=shutil.ignore_patterns("__pycache__"))
-        with (checkout / file).open("a") as source:
-            source.write(f"# {name}\n")
+        (checkout / file).write_text(edit((checkout / file).read_text()))
         fleet.run(checkout / "out", "--cases", 4, "--device", "real", PYTHONPATH=checkout).exits(0)
         script = "from farm.workers.sources import code_hash; print(code_hash())"
         expected = subprocess.check_output([sys.executable, "-c", script], cwd=checkout, text=True).strip()
         assert code_tested(checkout / "out") == {expected} != {code_hash()}
-        return {path: path.stat().st_mtime_ns for path in fleet.a.home.glob(".cache/acl_ops/cpu/*/*")}
+        return {path: path.stat().st_mtime_ns for path in fleet.a.home.glob(".cache/acl_ops/cpu/*")}
 
     compiled = run_edited("first", "property_tests/fills.py")
     assert compiled and run_edited("second", "acl_ops/rules.py") == compiled
-    assert run_edited("third", "acl_ops/cpu/kernels/maps.py").keys() > compiled.keys()
+    third = run_edited("third", "acl_ops/cpu/formulas.py", lambda text: text.replace("= 4096", "= 2048"))
+    assert third.keys() > compiled.keys()
 
 
 def test_a_slow_board_holds_up_no_other(fleet, tmp_path):

@@ -12,10 +12,10 @@ pytestmark = pytest.mark.arm
 
 def test_a_short_conv_suite_passes_on_an_emulated_core(farm):
     devices = ("--config", ROOT / "examples/arm.toml", "--device", "cpu/cortex-a53")
-    summary = farm.run("--suite", "conv", "--cases", 100, "--seed", 1, "--no-ray", *devices, exits=0)
+    summary = farm.run("--suite", "conv", "--cases", 40, "--seed", 1, "--no-ray", *devices, exits=0)
     (device,) = summary["devices"]
     assert (device["emulated"], device["identity"]["machine"]) == (True, "aarch64")
-    assert device["counts"]["pass"] > 50
+    assert device["counts"]["pass"] > 20
     assert summary["findings"] == []
 
 

@@ -37,17 +37,19 @@ def test_a_fault_in_a_kernel_is_found_shrunk_and_reproduced(farm):
     kernel = shutil.copytree(ROOT / "acl_ops", farm.folder / "edited/acl_ops") / "activation.py"
     source, line = kernel.read_text(), "select(x > 0, x, a * x)"
     assert source.count(line) == 1
-    kernel.write_text(source.replace(line, line.replace("0", "-2")))
+    kernel.write_text(source.replace(line, line.replace("a * x", "-a * x")))
     farm.write(
         "farm.toml", '[[device]]\nname = "edited"\nbackend = "gles"\nenv = { PYTHONPATH = "edited" }\n'
     )
     devices = ("--config", "farm.toml", "--device", "gles/*")
 
-    summary = farm.run("--suite", "conv", "--no-ray", "--cases", 300, "--seed", 1, *devices, exits=1)
+    summary = farm.run(
+        "--op", "GEMMConvolutionLayer", "--no-ray", "--cases", 200, "--seed", 1, *devices, exits=1
+    )
     (finding,) = (finding for finding in summary["findings"] if finding["kind"] != "drift")
     assert [device.split("/", 1)[1] for device in finding["devices"]] == ["gles/edited"]
     assert len(finding["passing"]) == 1
-    assert "activation = leaky_relu" in finding["region"]  # and long sums seldom land in (-2, 0)
+    assert "activation = leaky_relu" in finding["region"]
     saved = json.loads((farm.folder / "out" / finding["case"]).read_text())
     assert max(length for tensor in saved["tensors"].values() for length in tensor["shape"]) <= 3
     assert len({device["identity"]["code"] for device in summary["devices"]}) == 2
@@ -92,7 +94,7 @@ def test_runs_merge_by_case_and_by_fault(farm):
 def test_listings(farm):
     listed = json.loads(farm("ops", "--json", exits=0))
     assert {row["name"] for row in listed} == set(acl_ops.OPERATORS) == set(SPECS)
-    assert {"name": "GEMMConv2d", "suite": "conv", "backends": ["cpu"]} in listed
+    assert ("GEMMConv2d", "conv", ["cpu"]) in [(row["name"], row["suite"], row["backends"]) for row in listed]
     (cpu,) = json.loads(farm("devices", "--json", "--device", "*/cpu/*", exits=0))
     assert (cpu["id"].split("/")[1:], "driver" in cpu) == (["cpu", cpu["name"]], True)
 
