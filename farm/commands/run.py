@@ -14,6 +14,7 @@ from click.core import ParameterSource
 
 from farm.commands import options
 from farm.errors import UsageError
+from reports.errors import reading
 
 if TYPE_CHECKING:
     from farm.plan import Plan
@@ -79,7 +80,7 @@ def run(context: click.Context, /, **given: Any) -> None:
 def _start(given: dict[str, Any]) -> int:
     from rich.console import Console
 
-    from farm import run
+    from farm import run, trust
     from farm.config import load_config
     from farm.knowledge import load_baseline, starting_notes
     from reports.device_ids import matches
@@ -95,6 +96,7 @@ def _start(given: dict[str, Any]) -> int:
         closing(run.open_transport(plan, config, console)) as transport,
         run.claim(folder, new=True) as store,
     ):
+        trust.remember(plan)
         run.begin(store, plan, notes, batches)
         problems = run.carry_out(plan, store, transport, console)
         return run.conclude(store, problems, console)
@@ -104,7 +106,7 @@ def _resume(given: dict[str, Any], typed: set[str]) -> int:
     """Where and how patiently to run may change. What to run may not."""
     from rich.console import Console
 
-    from farm import run
+    from farm import run, trust
     from farm.config import load_config
     from farm.knowledge import load_baseline
     from farm.plan import Plan
@@ -112,11 +114,11 @@ def _resume(given: dict[str, Any], typed: set[str]) -> int:
     from reports.store import Store
 
     folder, console = given["resume"], Console(stderr=True)
-    with Store(folder) as store:
+    with reading(folder), Store(folder) as store:
         if (stored := store.note("plan")) is None:
             raise UsageError(f"--resume {folder}: that run was stopped before it began; start it anew")
         dims = store.note("model", {}).get("dims", {})
-    plan = Plan(**stored)
+        plan = Plan(**stored)
     if (given["model"] and given["model"].name != plan.title) or _dims(given).items() - dims.items():
         settings = "".join(f" with {name}={length}" for name, length in dims.items())
         raise UsageError(printable(f"--model or --dim: the run to resume checks {plan.title}{settings}"))
@@ -129,11 +131,13 @@ def _resume(given: dict[str, Any], typed: set[str]) -> int:
     changes = {field: value for name, (field, value) in _settings(given).items() if name in typed}
     if typed & {"address", "no_ray"}:
         changes |= {"address": given["address"], "no_ray": given["no_ray"]}
+    plan = trust.trusted(plan, set(changes))
     plan = replace(plan, **changes, cwd=str(Path.cwd()) if "targets" in typed else plan.cwd)
     baseline = load_baseline(given["baseline"])
     with chdir(plan.cwd if Path(plan.cwd).is_dir() else "."):
         transport = run.open_transport(plan, load_config(Path(plan.config) if plan.config else None), console)
     with closing(transport), run.claim(folder, new=False) as store:
+        trust.remember(plan)
         plan.save(store)
         if baseline:
             store.set_note("baseline", baseline.to_data())

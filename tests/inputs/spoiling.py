@@ -3,7 +3,7 @@
 import copy
 
 NUMBERS = [0, -1, 1, 2, 3, 7, -7, 64, 3000, 10**5, 2**31 - 1, -(2**31) + 1, 2**64, 10**400]
-REALS = [0.0, -1.0, 0.5, 1e-30, 1e-320, 1e9, 3e38, 1e300, -1e300, float("nan")]
+REALS = [0.0, -1.0, 0.5, 1e-30, 1e-320, 2e-38, 1e9, 3e38, 1e300, -1e300, float("nan")]
 ODD = [None, True, "", "x", "../x", "\x1b[2J", [], {}, [[]], {"x": 1}, 1.5, 1]
 WORDS = ["F32", "F16", "BF16", "S32", "U8", "QASYMM8", "QSYMM8_PER_CHANNEL", "NHWC", "NCHW", "NDHWC"]
 

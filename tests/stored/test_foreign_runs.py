@@ -70,6 +70,8 @@ def test_the_targets_of_a_run_are_not_loaded(sample, farm):
     notes["plan"] |= {"targets": ["x=trap:make"], "cwd": str(sample.resolve())}
     write_notes(sample, notes)
     assert (farm("report run").exit_code, farm("baseline run").exit_code) == (1, 0)
+    result = farm("run --resume run")
+    assert result.exit_code == 2 and "would run code through --target ['x=trap:make'] and" in result.output
     assert not list(Path().rglob("sprung"))
 
 
