@@ -217,12 +217,14 @@ def _diagnose(
     name = rig.first_wrong(outputs, expected) or "dst"
     wrong = rig.wrong(name, outputs[name], expected[name])
     kind, symptom = Kind.MEMORY, WRONG_VALUES
-    if rig.guarded[name].poisoned(outputs[name])[wrong].any():
+    blank = Rig(trial, blank=True).configure(target).run(inputs)[name]
+    is_swayed = blank.tobytes() != outputs[name].tobytes()
+    if is_swayed and rig.guarded[name].poisoned(outputs[name])[wrong].any():  # a byte may match by chance
         what = "outputs are left unwritten, or are read before they are written"
     elif not rig.first_wrong(Rig(trial).load(inputs).configure(target).run(inputs), expected):
         kind, symptom = Kind.CONTRACT, "configure() reads the inputs"
         what = "inputs that are filled after configure() are ignored"
-    elif Rig(trial, blank=True).configure(target).run(inputs)[name].tobytes() != outputs[name].tobytes():
+    elif is_swayed:
         what = "the result depends on memory outside the inputs"
     else:
         kind, what = Kind.WRONG_RESULT, "wrong result"

@@ -109,6 +109,10 @@ class Spec(ABC):
         }
         return replace(case, tensors=tensors)
 
+    def role(self, case: Case, name: str) -> Role:
+        """For an operator whose parameters say whether an input may be captured."""
+        return self.inputs[name]
+
     def data(self, case: Case, name: str, filled: np.ndarray) -> np.ndarray:
         """Moves an input into the operator's domain, by arithmetic that is the same on every machine."""
         return filled

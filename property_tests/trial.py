@@ -51,7 +51,7 @@ class Trial:
         spec = SPECS[case.op]
         if flaw := spec.flaw(case):
             return Trial(case, flaw, [])
-        roles = {name: role for name, role in spec.inputs.items() if name in case.tensors}
+        roles = {name: spec.role(case, name) for name in spec.inputs if name in case.tensors}
 
         def filled(name: str, step: int) -> np.ndarray:
             return spec.data(case, name, fill(case, name, roles[name], spec.terms(case), step))

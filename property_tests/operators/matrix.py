@@ -183,6 +183,10 @@ class GemmLowp(SharedFactor, Weighted):
     def types(self, case: Case, name: str) -> tuple[str, ...]:
         return (case.params["dtype"],) if name == "dst" else super().types(case, name)
 
+    def role(self, case: Case, name: str) -> Role:
+        is_read_anew = name == "b" and not case.params["reshape_b_only_on_first_run"]
+        return Role.FACTOR if is_read_anew else super().role(case, name)
+
     def filters(self, case: Case) -> int:
         return case.tensors["b"].shape[-1]
 
