@@ -1,6 +1,6 @@
 """Formulas as LLVM vector code. A lane is one round of the outermost sweep; a mask says which are live."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -27,6 +27,10 @@ INTRINSICS = {
     "ceil": "ceil",
     "rint": "rint",
     "libm_sin": "sin",
+}
+LANE_ORDERS: dict[str, Callable[..., int]] = {  # where each lane takes its value from
+    "rotate": lambda lane, distance: lane + distance,
+    "spread": lambda lane, member, size: lane // size * size + member,
 }
 
 
@@ -105,8 +109,10 @@ class VectorEmitter(Emitter):
         vectors = [self.vector(handle) for handle in handles]
         if operation == "first_lane":
             return Lanes(builder.extract_element(vectors[0], INT(0)))
-        if operation.startswith("rotate"):
-            order = [(lane + int(operation.split()[1])) % self.width for lane in range(self.width)]
+        if (words := operation.split())[0] in LANE_ORDERS:
+            order = [
+                LANE_ORDERS[words[0]](lane, *map(int, words[1:])) % self.width for lane in range(self.width)
+            ]
             return Lanes(builder.shuffle_vector(*vectors * 2, ir.VectorType(INT, self.width)(order)), None)
         return Lanes(self._compute(operation, kind, ir.VectorType(TYPES[result], self.width), vectors), None)
 

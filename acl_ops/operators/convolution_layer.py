@@ -1,5 +1,6 @@
 """The convolution that chooses among the methods."""
 
+from acl_ops.operators.bundled_convolution import Bundled
 from acl_ops.operators.convolution import Convolution
 from acl_ops.operators.direct_convolution import Depthwise, DirectConvolutionLayer
 from acl_ops.operators.fft_convolution import FFTConvolutionLayer
@@ -13,6 +14,7 @@ METHODS = (  # of two that cost the same, the earlier is taken
     IndirectConvolutionLayer,
     DirectConvolutionLayer,
     Depthwise,
+    Bundled,
     GEMMConvolutionLayer,
     WinogradConvolutionLayer,
     FFTConvolutionLayer,

@@ -61,7 +61,7 @@ def _activate_in_place(plan: Plan, dst: View, info: Conv2dInfo) -> None:
     )
 
 
-def _tap(y: Value, x: Value, ky: Value, kx: Value, window: Any) -> tuple[Value, Value]:
+def tap_of(y: Value, x: Value, ky: Value, kx: Value, window: Any) -> tuple[Value, Value]:
     row = y * window.stride_y - window.top + ky * window.dilation_y
     return row, x * window.stride_x - window.left + kx * window.dilation_x
 
@@ -83,7 +83,7 @@ def planar(
     sums = [Variable(0.0) for _ in filters]
     for ky in loop(window.height):
         for kx in loop(window.width):
-            row, column = _tap(y, x, ky, kx, window)
+            row, column = tap_of(y, x, ky, kx, window)
             with when(within(row, src.shape[1]) & within(column, src.shape[2])):
                 for channel in loop(weights.shape[3]):
                     pixel = src[n, row, column, group * weights.shape[3] + channel]
@@ -110,14 +110,14 @@ class Depthwise(Convolution, abstract=True):
 
     def convolve(self, plan: Plan, src: View, weights: View, biases: View | None, dst: View) -> None:
         plan.method = DepthwiseConvolutionLayer.__name__
-        window, (filters, height, width, _) = self.window(src, weights), weights.shape
-        taps, finish = weights.permuted(3, 1, 2, 0).with_rank(3), _fused(self.info)
+        window, (filters, height, width, depth) = self.window(src, weights), weights.shape
+        taps, finish = weights.permuted(1, 2, 3, 0), _fused(self.info)
         with plan.preparing():  # a last row holds the biases of floats
-            packed = plan.scratch(
-                "packed", (height + 1, width, filters), DataType.F32 if src.dtype in FLOATS else DataType.S32
-            )
+            dtype = DataType.F32 if src.dtype in FLOATS else DataType.S32
+            packed = plan.scratch("packed", (height + 1, width * depth, filters), dtype)
+            by_tap = packed.sliced(0, 0, height).split(1, width, depth)
             if src.dtype in FLOATS:
-                copy(plan, taps, packed.sliced(0, 0, height))
+                copy(plan, taps, by_tap)
                 copy(
                     plan,
                     biases or plan.constant("zero", (1,), DataType.F32, lambda: 0),
@@ -125,21 +125,20 @@ class Depthwise(Convolution, abstract=True):
                 )
                 operands: tuple[Any, ...] = src, packed, dst, None, finish
             else:
-                plan.map(subtract, taps.as_integers(), packed.sliced(0, 0, height), weights.zero_point)
+                plan.map(subtract, taps.as_integers(), by_tap, weights.zero_point)
                 stage = output_stage(plan, src, weights, dst, 1, filters, self.info.activation)
                 if biases:
                     copy(plan, biases, stage.addends)
                 operands = src.as_integers(), packed, dst.as_integers(), src.zero_point, stage
-        self._launch(plan, operands, window, filters // src.shape[3], src.layout)
+        self.launch(plan, operands, window, src)
         _activate_in_place(plan, dst, self.info)
 
-    def _launch(
-        self, plan: Plan, operands: tuple[Any, ...], window: Any, multiplier: int, layout: DataLayout
-    ) -> None:
+    def launch(self, plan: Plan, operands: tuple[Any, ...], window: Any, src: View) -> None:
         (batch, height, width, filters), taps = operands[2].shape, window.height * window.width
+        multiplier = filters // src.shape[3]
         slides = (window.height, window.width) in SLIDING_KERNELS and multiplier == 1
         slides &= window.stride_x == 1 or (window.stride_x, window.dilation_x) == (2, 1)
-        if layout != DataLayout.NHWC:
+        if src.layout != DataLayout.NHWC:
             shape = (batch, filters, height, width)
             plan.launch(depthwise, shape, *operands, window, multiplier, rounds=3 * taps, order=(0, 2, 3, 1))
         elif slides:
@@ -163,7 +162,7 @@ def _longest_slide(device: Device, dst: View) -> int:
     return min(8, ceil_div(math.prod(dst.shape), 1024 * max(1, device.limits.units_with_local_memory)))
 
 
-def _finisher(packed: Array, o: Value, finish: Clamp | OutputStage) -> Callable[[Value], Value]:
+def finisher(packed: Array, o: Value, finish: Clamp | OutputStage) -> Callable[[Value], Value]:
     if isinstance(finish, OutputStage):
         return finish.of_column(0, o)
     bias = packed[packed.shape[0] - 1, 0, o]
@@ -186,11 +185,11 @@ def depthwise(
     channel, total = o if multiplier is None else o // multiplier, Variable(0.0 if offset is None else 0)
     for ky in loop(window.height):
         for kx in loop(window.width):
-            row, column = _tap(y, x, ky, kx, window)
+            row, column = tap_of(y, x, ky, kx, window)
             with when(within(row, src.shape[1]) & within(column, src.shape[2])):
                 pixel = src[n, row, column, channel]
                 total += (pixel if offset is None else pixel - offset) * packed[ky, kx, o]
-    dst[n, y, x, o] = _finisher(packed, o, finish)(total)
+    dst[n, y, x, o] = finisher(packed, o, finish)(total)
 
 
 @specialised(1, [{"size": size, "stride": stride} for size, _ in SLIDING_KERNELS for stride in (1, 2)])
@@ -216,7 +215,7 @@ def sliding(
     rows = [y * window.stride_y - window.top + ky * window.dilation_y for ky in range(size)]
     first, ahead = part * length * window.dilation_x + phase, (size - 1) // stride
     count = minimum(length, (dst.shape[2] - first + window.dilation_x - 1) // window.dilation_x)
-    finished = _finisher(packed, channel, finish)
+    finished = finisher(packed, channel, finish)
 
     def slide(read: Callable[[Value, Value], Value]) -> None:
         sums = [Variable(0.0) for _ in range(ahead + 1)]  # of this output and the next ones

@@ -117,6 +117,9 @@ def _textbook(drawn: Settings) -> Settings:
     if s["connection"] == "depthwise":
         multiplier = 1 + s["seed"] % 5 // 3
         return s | {"groups": min(s["group_channels"], 65), "group_channels": 1, "group_filters": multiplier}
+    if s["connection"] == "bundled":  # as in ResNeXt
+        depth = 2 << s["group_filters"] % 3
+        return s | {"groups": 2 + s["group_channels"] % 12, "group_channels": depth, "group_filters": depth}
     return s | {"groups": 1 if s["connection"] == "dense" else max(2, s["groups"])}
 
 
@@ -158,7 +161,7 @@ class Convolution(Weighted):
         ),
         "usual_stride": Knob({1: 3, 2: 1}),
         "same_pad": flag(0.6),
-        "connection": Knob({"dense": 60, "depthwise": 28, "grouped": 12}),
+        "connection": Knob({"dense": 56, "depthwise": 24, "grouped": 12, "bundled": 8}),
         "twist": Knob({"none": 4, "pad": 2, "dilation": 2, "stride": 1} | dict.fromkeys(ONE_AXIS, 1)),
         "beyond_method": flag(0.1),
     }
