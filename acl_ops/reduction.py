@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from acl_ops.formula import Array, Index, Kind, Value, fold, maximum, minimum, select, sweep
+from acl_ops.formula import Array, Index, Kind, Value, fold, maximum, minimum, select, specialised, sweep
 from acl_ops.plan import SHORT_ROW, Plan
 from acl_ops.tensor_info import FLOATS, QUANTIZED, DataType, Shape, ceil_div
 from acl_ops.view import View, merge_axes
@@ -17,6 +17,7 @@ NOWHERE = 2**31 - 1  # the position of the best of no elements
 GPU_CHUNK = 512  # terms for one invocation
 CPU_BLOCK = 2**14  # elements that stay in the cache, and are worth a thread
 CPU_STREAMS = 32  # rows that are read side by side and still prefetched
+LONG_ROW = 512  # from which more vectors at a time repay the longer end of a row
 USUAL_RANK = 5  # lower ranks are raised to it, to share a compiled variant
 
 
@@ -32,6 +33,9 @@ class Reducer:
     def combine(self, a: Totals, b: Totals) -> Totals:
         return (self.operation(a[0], b[0]),)
 
+    def over(self, count: Value, element: Callable[[Value], Totals], kind: Kind) -> Totals:
+        return fold(count, element, self.combine, self.identity(kind))
+
 
 class Search(Reducer):
     """Totals are the best value and its first position. `operation` says whether one beats another."""
@@ -42,6 +46,19 @@ class Search(Reducer):
     def combine(self, a: Totals, b: Totals) -> Totals:
         wins = self.operation(b[0], a[0]) | (b[0] == a[0]) & (b[1] < a[1])
         return select(wins, b[0], a[0]), select(wins, b[1], a[1])
+
+    def over(self, count: Value, element: Callable[[Value], Totals], kind: Kind) -> Totals:
+        """Two plain passes are faster than one that carries the position along."""
+
+        def better(a: Value, b: Value) -> Value:
+            return select(self.operation(b, a), b, a)
+
+        def position_if_best(k: Value) -> Value:
+            value, position = element(k)
+            return select(value == best, position, NOWHERE)
+
+        best = fold(count, lambda k: element(k)[0], better, self.identity(kind)[0])
+        return best, fold(count, position_if_best, minimum, NOWHERE)
 
 
 SUM, PRODUCT = Reducer(operator.add, 0.0, 0), Reducer(operator.mul, 1.0, 1)
@@ -182,7 +199,9 @@ def _step(
     groups = [tuple([next(views) for _ in group]) for group in (sources, known, outputs)]
     length, *rest = groups[0][0].shape
     shape = (ceil_div(length, chunk), *rest)
-    plan.launch(_reduce_chunk, shape, *groups, chunk, reduction, rounds=min(length, chunk))
+    formula = _reduce_long_chunk if length >= LONG_ROW and _runs_along(plan, sources[0]) else _reduce_chunk
+    rounds = min(length, chunk) * (1 + isinstance(reduction.reducer, Search))
+    plan.launch(formula, shape, *groups, chunk, reduction, rounds=rounds)
 
 
 def _reduce_chunk(
@@ -201,9 +220,14 @@ def _reduce_chunk(
         return term(values[index], *statistics), positions[0][index] if positions else first + k
 
     count = minimum(chunk, values.shape[0] - first)
-    totals = fold(count, element, reducer.combine, reducer.identity(values.kind))
+    totals = reducer.over(count, element, values.kind)
     for output, total in zip(outputs, [finish(*totals)] if finish else totals, strict=True):
         output[at] = total
+
+
+@specialised(4)
+def _reduce_long_chunk(*arguments: Any) -> None:
+    _reduce_chunk(*arguments)
 
 
 def _normalise_row(at: Index, src: Array, dst: Array, normaliser: Normaliser) -> None:

@@ -9,7 +9,7 @@ from acl_ops.formula import Array, Index, Value
 from acl_ops.fourier import transform
 from acl_ops.moves import copy, fill
 from acl_ops.plan import Plan
-from acl_ops.rules import dimensions, require
+from acl_ops.rules import dimensions, require, require_axis, require_choice
 from acl_ops.tensor_info import MAX_RANK, Shape, TensorInfo, with_rank
 from acl_ops.view import View
 
@@ -27,13 +27,13 @@ class Fourier(Definition, abstract=True):
         """The axis of each."""
 
     def infer(self, src: TensorInfo) -> TensorInfo:
-        require(self.direction in ("forward", "inverse"), "direction: must be forward or inverse")
+        require_choice("direction", self.direction, ("forward", "inverse"))
         require(not (self.real_src and self.real_dst), "real_dst: a real src needs a complex dst")
         require(self.real_src or src.shape[-1:] == (2,), f"src: shape {src.shape} does not end in 2")
         dimensions("src", src, MAX_RANK - self.real_src)
         shape = src.shape if self.real_src else src.shape[:-1]
         for axis in self.passes():
-            require(-len(shape) <= axis < len(shape), f"axis: {axis} is not one of the {len(shape)} of src")
+            require_axis("axis", axis, len(shape))
         return src.like(shape if self.real_dst else (*shape, 2))
 
     def compose(self, plan: Plan, src: View, dst: View) -> None:
@@ -50,7 +50,9 @@ class Fourier(Definition, abstract=True):
         if self.real_dst:
             plan.map(scale, result.at(0, 0), dst, factor)
         else:
-            plan.map(scale, result, _parts_first(dst, shape), factor)
+            if inverse:
+                plan.map(scale, result, result, factor)
+            copy(plan, result, _parts_first(dst, shape))  # which interleaves in registers
 
 
 def _parts_first(view: View, shape: Shape) -> View:
