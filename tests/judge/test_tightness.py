@@ -1,11 +1,13 @@
 """Slightly wrong operators must fail. Each is the real one, given other parameters or other inputs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import acl_ops
 from farm.workers.library import LibraryTarget
-from property_tests.operators import SUITES
+from property_tests.operators import SPECS, SUITES
 from property_tests.properties import check
 from property_tests.strategies import draw
 from property_tests.trial import Trial
@@ -35,8 +37,15 @@ class Slip(LibraryTarget):
 
 def trials(op, count=CASES, **params):
     """Well-formed, in F32 and with these parameters."""
-    cases = (case.with_params(**params) for case in draw([op], 1, count))
-    return [t for case in cases if case.tensors["dst"].dtype == "F32" and not (t := Trial.of(case)).flaw]
+    spec, found = SPECS[op], []
+    for drawn in draw([op], 1, count):
+        if drawn.tensors["dst"].dtype == "F32" and not spec.flaw(drawn):
+            case = drawn.with_params(**params)
+            inputs = {name: tensor for name, tensor in case.tensors.items() if name in spec.inputs}
+            found.append(
+                Trial.of(replace(case, tensors=inputs | spec.infer_outputs(case)) if params else case)
+            )
+    return [trial for trial in found if not trial.flaw]
 
 
 def a_thousandth_more(number):
@@ -44,13 +53,10 @@ def a_thousandth_more(number):
 
 
 AVERAGE = {"pool_type": "avg", "with_indices": False, "is_global": False}
+PADDED = {"pad": [1, 1, 1, 1], "exclude_padding": True}
 SLIPS = [
-    ("PoolingLayer", AVERAGE | {"exclude_padding": True}, {"exclude_padding": lambda _: False}),
-    (
-        "PoolingLayer",
-        AVERAGE | {"is_global": False, "pad": [0] * 4, "stride": [1, 1]},
-        {"drops_a_term": True},
-    ),
+    ("PoolingLayer", AVERAGE | PADDED, {"exclude_padding": lambda _: False}),
+    ("PoolingLayer", AVERAGE | {"is_global": True}, {"drops_a_term": True}),
     ("ReductionOperation", {"operation": "sum"}, {"drops_a_term": True}),
     ("ReduceMean", {}, {"drops_a_term": True}),
     ("SoftmaxLayer", {}, {"beta": a_thousandth_more}),

@@ -112,8 +112,9 @@ def test_a_run_of_convolutions_loads_no_other_suite(tmp_path):
     run = "-m farm run --suite conv --op GEMMConv2d --cases 5 --seed 1 --no-ray --device */cpu/*"
     loaded = imported_families(tmp_path, *run.split())
     assert {module for package, module in loaded if package == "property_tests"} == set(CONV_MODULES)
-    own = {acl_ops.OPERATORS[op].__module__.rpartition(".")[2] for op in SUITES["conv"]} | {"convolution"}
-    assert {"gemm_convolution"} <= {module for package, module in loaded if package == "acl_ops"} <= own
+    others = {acl_ops.OPERATORS[op].__module__ for op in SPECS if op not in SUITES["conv"]}
+    assert ("acl_ops", "gemm_convolution") in loaded
+    assert others.isdisjoint(f"{package}.operators.{module}" for package, module in loaded)
 
 
 def test_the_support_table_is_current():
