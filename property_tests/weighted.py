@@ -17,6 +17,7 @@ from property_tests.precision import Precision
 from property_tests.quantization import ASYMMETRIC, CLAMPS, PER_CHANNEL, f32, styled
 from property_tests.spec import Spec
 
+MOST_SCALES = 2**20  # a giant twin with more filters gives them all one scale
 USUAL_STEPS = 48  # that a result lies from the offset of dst
 WEIGHTED_DTYPES = {"F32": 0.48, "F16": 0.26, "QASYMM8": 0.13, "QASYMM8_SIGNED": 0.13}
 WEIGHTS_KNOB = {"weights_type": Knob({"same": 6, "per_channel": 3, "other_sign": 1})}
@@ -69,7 +70,7 @@ class Weighted(Spec, abstract=True):
         )
         scale = USUAL_STEPS * dst.scale[0] / (weights.scale[0] * max(usual_sum, 1))
         src = replace(src, scale=(f32(scale if style else 2 ** round(math.log2(scale))),))
-        if weights.dtype == PER_CHANNEL:
+        if weights.dtype == PER_CHANNEL and self.filters(case) <= MOST_SCALES:
             factors = (1, 0.5, 0.75, 1.25, 0.3, 2, 0.9)
             scales = [f32(weights.scale[0] * factor) for factor in factors]
             weights = replace(

@@ -164,6 +164,8 @@ class RoiAlign(RoiLayer):
         # Two divisions, and four other roundings.
         roundings = math.ceil(2 * arithmetic.precision.builtins.divide.ulps) + 4
         slack = start.radius + size.radius + arithmetic.gamma(roundings) * (abs(start.value) + size.value + 1)
+        if not (slack < image.value.shape[:2]).all():  # the corners overflowed, or may lie anywhere
+            return Estimate.exactly(np.full((*bins, image.value.shape[2]), np.nan))
         weights = []
         for axis, pixels in enumerate(image.value.shape[:2]):
             count = int(counts.value[axis])

@@ -124,3 +124,10 @@ def test_every_word_among_the_parameters_is_checked():
         for name in (name for name, value in data["params"].items() if isinstance(value, str)):
             with pytest.raises(CaseError, match=f"params.{name}"):
                 read(data | {"params": data["params"] | {name: "misspelt"}})
+
+
+def test_the_giant_twin_of_a_case_gets_no_giant_list_of_scales():
+    spec = SPECS["DepthwiseConvolutionLayer"]
+    data = spec.simplest(dtype="QASYMM8", weights_type="per_channel", giant=48).to_dict()
+    twin = spec.twin(read(data | {"params": data["params"] | {"depth_multiplier": 2**22}}))
+    assert spec.filters(twin) >= 2**22 and len(twin.tensors["weights"].scale) == 1
