@@ -55,7 +55,7 @@ def find_drift(
             signal = significance.against_past(group.statistics, then, len(groups))
         if signal:
             flags.append((group, signal))
-    findings, drifting = [], {}
+    findings, drifting = [], dict[tuple[str, int], str]()
     for symptom, related in _by_cause(flags, by_id).items():
         findings.append(_finding(table, symptom, related, groups, by_id))
         drifting |= {(g.device, case): findings[-1].id for g, found in related for case in _showing(g, found)}

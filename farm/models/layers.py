@@ -51,10 +51,10 @@ def read_layers(
         else:
             left_out[op_type, "it needs none of the chosen operators"].append(name)
 
-    network, cases = Network(graph.dims, [], *map(_listed, omitted)), {}
-    for (op_type, mapped), names in layers.items():
-        own = {key_of(case): case for blank in mapped for case in _filled(blank, seed)}
-        network.layers.append(Layer(_once(names), op_type, _describe(mapped[0]), list(own)))
+    network, cases = Network(graph.dims, [], *map(_listed, omitted)), dict[int, Case]()
+    for (op_type, blanks), names in layers.items():
+        own = {key_of(case): case for blank in blanks for case in _filled(blank, seed)}
+        network.layers.append(Layer(_once(names), op_type, _describe(blanks[0]), list(own)))
         cases |= own
     if not cases:
         reasons = [f"{o.op_type} {some(o.nodes)}: {o.reason}" for o in network.unmapped + network.too_large]

@@ -182,7 +182,7 @@ def _hard_sigmoid(node: Node) -> Value:
 
 
 def where(node: Node, *operands: Value) -> Value:
-    return node.run("Select", **dict(zip(("condition", "src0", "src1"), operands, strict=True)))
+    return node.run("Select", {}, **dict(zip(("condition", "src0", "src1"), operands, strict=True)))
 
 
 def _dropout(node: Node) -> list[Value]:
