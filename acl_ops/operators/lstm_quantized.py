@@ -79,7 +79,7 @@ class IntegerCell(NamedTuple):
     offset: Any
 
     def _curve(self, number: int, x: Value) -> Value:
-        return self.curves[self.starts[number] + x]  # type: ignore[no-any-return]
+        return self.curves[self.starts[number] + x]
 
     def updated(self, state: Value, forget: Value, cell: Value, admit: Value | None) -> Value:
         forget = self._curve(FORGET, forget)

@@ -66,8 +66,8 @@ def _fully_connected(batch: int, features: int) -> Contest:
     x, b, y = map(torch.from_numpy, (src, biases, out))
     for order, matrix in (("", weights.T), ("ᵀ", weights.T.copy())):
         w = torch.from_numpy(matrix)
-        peers[f"numpy{order}"] = lambda w=matrix: np.add(np.dot(src, w, out=out), biases, out=out)  # type: ignore[misc]
-        peers[f"torch{order}"] = lambda w=w: torch.addmm(b, x, w, out=y)  # type: ignore[misc]
+        peers[f"numpy{order}"] = lambda w=matrix: np.add(np.dot(src, w, out=out), biases, out=out)
+        peers[f"torch{order}"] = lambda w=w: torch.addmm(b, x, w, out=y)
     return Contest("FullyConnectedLayer", (src, weights, biases), peers, variant=f"batch {batch}")
 
 
@@ -111,7 +111,7 @@ def _lstm(batch: int, units: int) -> Contest:
         gates *= halves
         gates += shifts
         admit, forget, candidate, emit = gates.reshape(batch, 4, units).swapaxes(0, 1)
-        return emit * np.tanh(forget * cell + admit * candidate)  # type: ignore[no-any-return]
+        return emit * np.tanh(forget * cell + admit * candidate)
 
     x, h, c, w, r, b = map(torch.from_numpy, (src, output, cell, feed, recurrent, biases))
     sequence, states, layer = x[None], (h[None], c[None]), (w, r, b, torch.zeros_like(b))
