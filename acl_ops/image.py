@@ -1,5 +1,7 @@
 """What operators share that take an image in either layout and give one in the same."""
 
+from typing import ClassVar
+
 from acl_ops.definition import Definition
 from acl_ops.rules import dimensions, require_layout
 from acl_ops.tensor_info import DataLayout, Shape, TensorInfo
@@ -25,7 +27,7 @@ def with_extents(shape: Shape, axes: Shape, extents: Shape) -> Shape:
 
 
 class ImageOperator(Definition, abstract=True):
-    inputs: tuple[str, ...] = ("src",)  # type: ignore[misc]
+    inputs: ClassVar[tuple[str, ...]] = ("src",)
 
     def check_output(self, name: str, given: TensorInfo, expected: TensorInfo) -> None:
         require_layout(name, given, expected.layout)

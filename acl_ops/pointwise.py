@@ -72,7 +72,7 @@ class Elementwise(Definition, abstract=True):
 
 
 class Binary(Elementwise, abstract=True):
-    inputs = ("src0", "src1")
+    inputs: ClassVar[tuple[str, ...]] = ("src0", "src1")
 
 
 class DescribedByDst(Definition, abstract=True):

@@ -91,7 +91,7 @@ class Reduction(NamedTuple):
 
     reducer: Reducer
     term: Callable[..., Value] = same
-    finish: Callable[..., Value] | None = None
+    finish: Any = None
 
 
 class Normaliser(Protocol):

@@ -1,6 +1,6 @@
 """Weighted sums of pixels whose weights are themselves uncertain, one axis at a time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,8 @@ def linear(positions: np.ndarray, slack: float, counts: np.ndarray | float, pixe
     value = taps(before, 1 - (positions - before)) + taps(before + 1, positions - before)
     reach = np.ceil(slack) + 1
     near = (before + step for step in np.arange(-reach, reach + 1))
-    return Weights(value, sum(taps(at, slack * (np.abs(at - positions) <= 1 + slack)) for at in near))
+    doubt: Any = sum(taps(at, slack * (np.abs(at - positions) <= 1 + slack)) for at in near)
+    return Weights(value, doubt)
 
 
 def resampled(

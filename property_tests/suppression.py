@@ -60,7 +60,7 @@ class Picks(NamedTuple):
         padded = rows.moved(lambda a: np.concatenate([a, np.zeros((slots - known, *a.shape[1:]))]))
         return unmodelled(unjudged(padded, (slot >= known) & (slot < known + self.open * each)))
 
-    def count(self, each: int = 1) -> Estimate:
+    def counted(self, each: int = 1) -> Estimate:
         fewest, most = (np.array([float(each * (len(self.places) + more))]) for more in (0, self.open))
         return Estimate(fewest, fewest, most, np.zeros(1))
 
@@ -88,7 +88,8 @@ def suppress(
         return area(np.hstack(both), sign) * (1 + threshold) * (1 + sign * error)
 
     least, largest = area(inner, -1), area(outer, 1)
-    surely, maybe, places, taken = candidates.surely.copy(), candidates.maybe.copy(), [], Counter[int]()
+    surely, maybe, taken = candidates.surely.copy(), candidates.maybe.copy(), Counter[int]()
+    places: list[int] = []
     while len(places) < most and maybe.any():
         if not surely[place := int(maybe.argmax())]:
             return Picks(places, min(most - len(places), int(maybe.sum())))

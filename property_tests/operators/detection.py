@@ -195,4 +195,8 @@ class Proposals(Detection):
             picks.listed(outer.store(part(x, order[picks.places])), slots) for x in (boxes, scores)
         )
         dst = self.stored(case, rows).moved(lambda a: np.pad(a, ((0, 0), (1, 0))))  # the image's index
-        return {"dst": dst, "dst_scores": self.stored(case, dst_scores, "dst_scores"), "count": picks.count()}
+        return {
+            "dst": dst,
+            "dst_scores": self.stored(case, dst_scores, "dst_scores"),
+            "count": picks.counted(),
+        }

@@ -140,4 +140,4 @@ class PostProcess(Detection):
         box, labels = np.repeat(box[picks.places], each), labels[picks.places].ravel()
         rows = part(boxes, box), constant(labels), part(scores, (box, labels))
         lists_of_rows = (picks.listed(x, slots, each) for x in rows)
-        return dict(zip(self.outputs, (*lists_of_rows, picks.count(each)), strict=True))
+        return dict(zip(self.outputs, (*lists_of_rows, picks.counted(each)), strict=True))
