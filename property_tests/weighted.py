@@ -30,7 +30,7 @@ class Weighted(Spec, abstract=True):
     """
 
     inputs: ClassVar = {"src": Role.DATA, "weights": Role.WEIGHTS, "biases": Role.BIAS}
-    optional = ("biases",)
+    optional: ClassVar[tuple[str, ...]] = ("biases",)
     dtypes: ClassVar = WEIGHTED_DTYPES
 
     @property
