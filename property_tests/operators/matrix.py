@@ -40,7 +40,7 @@ class SharedFactor(Spec, abstract=True):
 
     suite = "gemm"
     inputs: ClassVar = {"a": Role.DATA, "b": Role.WEIGHTS, "c": Role.BIAS}
-    optional = ("c",)
+    optional: ClassVar[tuple[str, ...]] = ("c",)
     addends: ClassVar[Mapping[str, int]]  # how many of the last axes of dst each kind has
     own_breaks: ClassVar = {
         "rank": raise_rank("b"),
