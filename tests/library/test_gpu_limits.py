@@ -8,6 +8,9 @@ from acl_ops.gpu.tiles import NARROW, REGISTERS, WIDE
 
 from .support import GROUPED, SAME, check_bytes, check_convolution, compute, function, integers
 
+# Rusticl on llvmpipe allows a kernel too few invocations for the tiles in local memory.
+with_large_groups = pytest.mark.parametrize("gpu", ["cl/pocl", "gles"], indirect=True)
+
 
 @pytest.fixture
 def events(gpu, monkeypatch):
@@ -53,6 +56,7 @@ def test_a_split_sum_is_scaled_and_activated_once(gpu, force_limits):
     np.testing.assert_array_equal(result, (a @ b) ** 2)
 
 
+@with_large_groups
 @pytest.mark.parametrize(
     ("units", "src", "weights", "variants"),
     [
@@ -70,9 +74,15 @@ def test_tiles_in_local_memory_and_split_sums(gpu, force_limits, units, src, wei
     check_convolution("DirectConvolutionLayer", gpu, src, weights, SAME)
 
 
+@with_large_groups
 def test_8_bit_sums_in_local_memory_and_in_shares(gpu, force_limits):
     force_limits(gpu, units_with_local_memory=1, terms_per_launch=32)
     check_bytes(gpu)
+
+
+@pytest.mark.parametrize("gpu", ["cl/rusticl-llvmpipe"], indirect=True)
+def test_a_driver_with_small_groups_keeps_to_registers(gpu):
+    assert gpu.all_variants == (REGISTERS.name, "split sums")
 
 
 def test_no_submission_exceeds_the_work_limit(gpu, force_limits, events):
