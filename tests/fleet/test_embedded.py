@@ -112,7 +112,7 @@ def test_a_killed_actor_is_a_loss_and_is_not_restarted(transport):
     sandbox.parent().kill()
     with pytest.raises(ConnectionLost, match="died"):
         bench.open()
-    assert gone(sandbox)
+    wait_for(lambda: gone(sandbox), 10)
     bench.close()
     assert transport.bench(QUICK).open()["pid"] != str(sandbox.pid)
 
