@@ -52,8 +52,9 @@ class Stopwatch:
             return time.perf_counter() - start
 
     def time(self, ours: Ours) -> float:
-        extras = [self._elapsed(ours, RUNS) - self._elapsed(ours, 0) for _ in range(ROUNDS)]
-        return statistics.median(extras) / RUNS
+        rounds = [(self._elapsed(ours, RUNS), self._elapsed(ours, 0)) for _ in range(ROUNDS)]
+        with_runs, without = map(min, zip(*rounds, strict=True))
+        return (with_runs - without) / RUNS
 
 
 def operands(layer: Layer, batch: int) -> list[torch.Tensor]:

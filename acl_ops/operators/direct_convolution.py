@@ -1,7 +1,6 @@
 """Convolutions that sum straight from the image: dense, and depthwise."""
 
 import math
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -146,8 +145,10 @@ class Depthwise(Convolution, abstract=True):
             parts = ceil_div(width, phases * longest)
             length = ceil_div(width, phases * parts)
             constants = {"size": window.width, "stride": window.stride_x}
-            shape = (batch, height, parts, phases, filters)
-            plan.launch(sliding, shape, *operands, window, length, rounds=length + window.width, **constants)
+            slides_shape = (batch, height, parts, phases, filters)
+            plan.launch(
+                sliding, slides_shape, *operands, window, length, rounds=length + window.width, **constants
+            )
         else:
             spread = multiplier if multiplier > 1 or plan.device.backend != "cpu" else None
             plan.launch(
@@ -226,7 +227,7 @@ def sliding(
                     pixels = [read(row, column) for row in rows]
                     pixels = pixels if offset is None else [1.0 * (pixel - offset) for pixel in pixels]
                     for total, own in zip(sums, weights[kx::-stride], strict=False):
-                        total.set(sum(map(operator.mul, pixels, own), total.now()))
+                        total.set(sum((p * w for p, w in zip(pixels, own, strict=True)), total.now()))
             with when(step >= 0):
                 dst[n, y, x, channel] = finished(sums[0].now() if offset is None else to_int(sums[0].now()))
             for total, following in zip(sums, [*sums[1:], 0.0], strict=True):

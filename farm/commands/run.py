@@ -163,7 +163,7 @@ def _plan(given: dict[str, Any]) -> "tuple[Plan, list[CaseBatch], Network | None
 
     if not (given["suite"] or given["ops"] or given["case_file"] or given["model"]):
         raise UsageError("say what to run: --suite conv, --op NAME, --from FILE or --model FILE")
-    ops, model, listed = _chosen_ops(given), None, []
+    ops, model, listed = _chosen_ops(given), None, list[Any]()
     seed = secrets.randbelow(10**9) if given["seed"] is None else given["seed"]
     title = ", ".join(ops) if given["ops"] else given["suite"]
     cases = None if given["duration"] else given["cases"] or DEFAULT_CASES

@@ -84,7 +84,7 @@ def multiply_line(
             write(message, Tiles(repeats, *reduction, job.tap_steps, taps, *ends, columns, limits))
             call(pointer(job.tiles, int64)[rows], message, 0)
     if is_last and not is_plain:
-        direction = int64(axis == 0), int64(axis == 1), int64(axis == 2)
+        direction = int(axis == 0), int(axis == 1), int(axis == 2)
         write(message, Line(sums, width, count, group, column, columns, pixel, direction))
         call(job.finish, message, job.finish_arguments)
 
