@@ -110,6 +110,14 @@ class Arithmetic:
         low = np.where(subnormal, np.minimum(x.low, 0), x.low)
         return Estimate(x.value, low, np.where(subnormal, np.maximum(x.high, 0), x.high), x.variance)
 
+    def compared(self, x: Estimate, *rivals: Estimate) -> Estimate:
+        """The candidates for a maximum or minimum. All subnormal ones may compare as 0, so any may win."""
+        tiny, values = self.working.tiny, np.concatenate([each.value.ravel() for each in (x, *rivals)])
+        if not (equals := values[np.abs(values) < tiny]).any():
+            return x
+        low, high = np.minimum(x.low, equals.min()), np.maximum(x.high, equals.max())
+        return either(np.abs(x.value) < tiny, replace(x, low=low, high=high), x)
+
     def store(self, x: Estimate) -> Estimate:
         stored = self.stored
         step = stored.ulp(x.value)

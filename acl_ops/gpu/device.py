@@ -62,6 +62,7 @@ class GpuDevice(Device):
     def __init__(self, identity: dict[str, str], buffer_bytes: int, units_with_local_memory: int = 0) -> None:
         self.identity = identity
         is_mali = identify_mali(identity["model"], "") is not None
+        units_with_local_memory *= not is_mali  # whatever its driver reports
         work = MALI_WORK_PER_LAUNCH if is_mali else WORK_PER_LAUNCH
         self.limits = Limits(
             buffer_bytes, TERMS_PER_LAUNCH, ROUNDS, work, units_with_local_memory=units_with_local_memory

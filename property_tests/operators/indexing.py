@@ -211,6 +211,8 @@ class Scattering(Indexed):
         """A sum may take its terms in any order, and is stored after each. Other elements stay exact."""
         arithmetic = self.arithmetic(case, replace(precision, half_accumulator=True))
         old, new = (arithmetic.read(Estimate.exactly(part)) for part in (src, updates))
+        if combine is not np.add:
+            old, new = arithmetic.compared(old, new), arithmetic.compared(new, old)
         value, low, high = (
             _applied(combine, getattr(old, part), places, getattr(new, part))
             for part in ("value", "low", "high")

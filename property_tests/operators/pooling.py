@@ -143,7 +143,7 @@ class Pooling(Sliding, abstract=True):
             result = mean(inner, terms, -1, count)
             result = result if kind == "avg" else inner.builtin("sqrt", at_least(result, 0))
             return {"dst": self.stored(case, arithmetic.store(result))}
-        candidates = x.moved(lambda a: windows(a, taps, -np.inf))
+        candidates = arithmetic.compared(x).moved(lambda a: windows(a, taps, -np.inf))
         results = {"dst": self.stored(case, largest(candidates, -1))}
         if case.params.get("with_indices"):
             shape = x.value.shape

@@ -129,9 +129,9 @@ def _of_integers(operation: str, rows: np.ndarray) -> np.ndarray:
 def _of_reals(arithmetic: Arithmetic, operation: str, rows: Estimate) -> Estimate:
     match operation:
         case "max":
-            return largest(rows, 1)
+            return largest(arithmetic.compared(rows), 1)
         case "min":
-            return largest(rows.scaled(-1), 1).scaled(-1)
+            return largest(arithmetic.compared(rows).scaled(-1), 1).scaled(-1)
         case "mean_sum":
             return mean(arithmetic, rows, 1)
         case "prod":

@@ -197,6 +197,7 @@ class RoiPooling(RoiLayer):
             length = max(int(size.value[axis]), 1)
             edges.append(int(start.value[axis]) + np.arange(bins + 1) * length // bins)
             early.append(edges[-1] - may_fall_short(bins, length))
+        image = arithmetic.compared(image)
         value, surely = _maxima(image.value, edges, edges), _maxima(image.low, edges, early)
         at_most = _maxima(image.high, early, edges)
         maxima = either(at_most == -np.inf, constant(0), Estimate(value, surely, at_most, value))
