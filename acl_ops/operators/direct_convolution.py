@@ -227,7 +227,8 @@ def sliding(
                     pixels = [read(row, column) for row in rows]
                     pixels = pixels if offset is None else [1.0 * (pixel - offset) for pixel in pixels]
                     for total, own in zip(sums, weights[kx::-stride], strict=False):
-                        total.set(sum((p * w for p, w in zip(pixels, own, strict=True)), total.now()))
+                        for pixel, weight in zip(pixels, own, strict=True):
+                            total.set(total + pixel * weight)
             with when(step >= 0):
                 dst[n, y, x, channel] = finished(sums[0].now() if offset is None else to_int(sums[0].now()))
             for total, following in zip(sums, [*sums[1:], 0.0], strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from acl_ops.rules import unsupported
 from farm.workers.external.signature import EIGHT_BITS, FLOATS, LAYER, RECURRENT_LAYER, Signature
@@ -89,7 +90,7 @@ def quantization(spec: TensorSpec) -> tuple[Sequence[float], Sequence[int]]:
 def parameters(case: Case, prefix: str) -> dict[str, Sequence[object]]:
     """Raises `ConfigurationError` as `function_of` does."""
     function_of(case, prefix)
-    params = PLAIN | case.params
+    params: dict[str, Any] = PLAIN | case.params
     counts: dict[str, Sequence[int]] = {
         name: [int(params[name])] for name in ("groups", "depth_multiplier", "fast_math") if name in params
     }
