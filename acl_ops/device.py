@@ -107,6 +107,9 @@ class Device(ABC):
     def variants(self, kernel: Kernel) -> set[str]:
         """The tuned code that it would run, among `all_variants`."""
 
+    def bind_all(self, kernels: Iterable[Kernel], regions: Mapping[str, Region]) -> list[Launch]:
+        return [self.bind(kernel, regions) for kernel in kernels]
+
     def bind(self, kernel: Kernel, regions: Mapping[str, Region]) -> Launch:
         """Compile the kernel if need be, and fix its arguments."""
         match kernel:

@@ -24,6 +24,7 @@ class Function(Configurable):
         self._memory_manager = memory_manager or MemoryManager()
         self._persistent: dict[str, Region] | None = None
         self._bound_to: object = None  # the state of the memory at the last run
+        self._ready_at = -1  # `Tensor.frees` then, if a run needs nothing but its launches
 
     def configure(self, *args: Any, **named: Any) -> Any:
         """Gives `dst`, or a tuple if there are other outputs. Those that were left out are made.
@@ -52,7 +53,7 @@ class Function(Configurable):
         }
         self._infos = infos
         self._run = Stage(self.device, plan.run)
-        self._persistent, self._bound_to = None, None
+        self._persistent, self._bound_to, self._ready_at = None, None, -1
         return definition.results(tensors)
 
     def prepare(self) -> None:
@@ -71,6 +72,8 @@ class Function(Configurable):
 
     def run(self) -> None:
         """Arrays hold the result on return. With `Tensor`s alone, a GPU may still be working."""
+        if self._ready_at == Tensor.frees:
+            return self._run.launch()
         if self._persistent is None:
             self.prepare()
         pool = self._memory_manager.borrow(self.device)
@@ -89,6 +92,8 @@ class Function(Configurable):
         )
         self._run(self._persistent | temporary | self._regions(self._run.slots))
         self._bound_to = pool.version, Tensor.frees
+        if self.device.shares_host_memory and not (temporary or self._copies):
+            self._ready_at = Tensor.frees
         for name in self._outputs:
             if name in self._copies and isinstance(tensor := self._tensors[name], HostTensor):
                 tensor.array[...] = self._copies[name].read()

@@ -29,7 +29,7 @@ class Stage:
         places = [(id(regions[slot].buffer), regions[slot].offset) for slot in self.slots]
         with self._device.active():
             if places != self._places:
-                self._launches = [self._device.bind(kernel, regions) for kernel in self._kernels]
+                self._launches = self._device.bind_all(self._kernels, regions)
                 self._places = places
             self.launch()
 

@@ -1,6 +1,7 @@
 """Loads and stores of vectors: whole where the elements are adjacent, and otherwise lane by lane."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +29,21 @@ def on_stack(builder: ir.IRBuilder, kind: ir.Type) -> ir.Value:
         slot = builder.alloca(kind)
     slot.type = POINTER
     return slot
+
+
+@contextmanager
+def counted(builder: ir.IRBuilder, count: ir.Value) -> Iterator[ir.Value]:
+    before = builder.block
+    body, after = builder.append_basic_block(), builder.append_basic_block()
+    builder.cbranch(builder.icmp_signed(">", count, WORD(0)), body, after)
+    builder.position_at_end(body)
+    counter = builder.phi(WORD)
+    yield counter
+    following = builder.add(counter, WORD(1), flags=("nsw",))
+    counter.add_incoming(WORD(0), before)
+    counter.add_incoming(following, builder.block)
+    builder.cbranch(builder.icmp_signed("<", following, count), body, after)
+    builder.position_at_end(after)
 
 
 def load_vector(

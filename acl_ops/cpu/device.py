@@ -7,7 +7,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import llvmlite
 import numpy as np
 
 from acl_ops.cpu import compiler
+from acl_ops.cpu.calls import Alone, joined
 from acl_ops.cpu.formulas import VECTORS, Compiled, Walk, compile_finish, compile_walk
 from acl_ops.cpu.isa import InstructionSet, host
 from acl_ops.cpu.job import ContractionJob, Strided
@@ -32,7 +33,6 @@ from acl_ops.tensor_info import DataType
 from acl_ops.view import View
 
 ALIGNMENT = 64
-Counter = ctypes.c_int64 * 1  # of the jobs that have been taken
 
 
 def find_devices() -> dict[str, Callable[[], Device]]:
@@ -165,11 +165,14 @@ class CpuDevice(Device):
             numba_kernel("contraction", "contraction"), memory.keep(_words(job)), work, memory.buffers
         )
 
-    def _launch(self, function: int, arguments: int, work: int, held: list[Any]) -> Launch:
-        call, shared = compiler.SIGNATURE(function), (ctypes.c_int64 * 2)(function, arguments)
+    def bind_all(self, kernels: Iterable[Kernel], regions: Mapping[str, Region]) -> list[Launch]:
+        return joined(super().bind_all(kernels, regions))
 
-        def alone(_: object = held) -> None:
-            call(Counter(), arguments)
+    def _launch(self, function: int, arguments: int, work: int, held: list[Any]) -> Launch:
+        alone = Alone(function, arguments, held)
+        if self.threads == 1 or work < self.limits.work_for_threads:
+            return alone
+        shared = (ctypes.c_int64 * 2)(function, arguments)
 
         def together() -> None:
             if self._team is None or self._team.process != os.getpid():  # threads do not survive a fork
@@ -177,7 +180,7 @@ class CpuDevice(Device):
             if not self._team.run(shared):
                 alone()
 
-        return together if self.threads > 1 and work >= self.limits.work_for_threads else alone
+        return together
 
 
 class Held:

@@ -1,13 +1,11 @@
 """The register tile: the innermost loop of every contraction, written over LLVM's vector types."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from acl_ops.cpu.access import INT, WORD, load_vector, on_stack, ramp, splat, store_vector
+from acl_ops.cpu.access import INT, WORD, counted, load_vector, on_stack, ramp, splat, store_vector
 from acl_ops.cpu.compiler import POINTER, call_intrinsic, new_function
 from acl_ops.cpu.isa import InstructionSet
 from acl_ops.cpu.job import Tiles
@@ -68,19 +66,19 @@ def tile_ir(isa: InstructionSet, tile: Tile) -> str:
     places = list(itertools.product(range(tile.rows), range(tile.vectors)))
     registers = {place: on_stack(builder, vector) for place in places}
 
-    with _counted(builder, job.count) as number:
+    with counted(builder, job.count) as number:
         rows = [builder.add(builder.mul(number, WORD(tile.rows)), WORD(r)) for r in range(tile.rows)]
         for r, v in places:
             address = moved(job.start, (rows[r], job.start_step), (WORD(v), size))
             builder.store(
                 load_vector(builder, address, vector, masks[v] if isa.has_masks else None), registers[r, v]
             )
-        with _counted(builder, job.window_rows) as ky, _counted(builder, job.window_columns) as kx:
+        with counted(builder, job.window_rows) as ky, counted(builder, job.window_columns) as kx:
             image = moved(
                 job.image, *zip((ky, kx), job.image_tap_steps, strict=True), (rows[0], job.image_step)
             )
             weights = moved(job.weights, *zip((ky, kx), job.weights_tap_steps, strict=True))
-            with _counted(builder, job.depth) as k:
+            with counted(builder, job.depth) as k:
                 addresses = [
                     moved(weights, (k, size * tile.vectors), (WORD(v), size)) for v in range(tile.vectors)
                 ]
@@ -127,18 +125,3 @@ def _multiply_add(
     return call_intrinsic(
         builder, name, total.type, total, builder.bitcast(a, as_bytes), builder.bitcast(b, as_bytes)
     )
-
-
-@contextmanager
-def _counted(builder: ir.IRBuilder, count: ir.Value) -> Iterator[ir.Value]:
-    before = builder.block
-    body, after = builder.append_basic_block(), builder.append_basic_block()
-    builder.cbranch(builder.icmp_signed(">", count, WORD(0)), body, after)
-    builder.position_at_end(body)
-    counter = builder.phi(WORD)
-    yield counter
-    following = builder.add(counter, WORD(1), flags=("nsw",))
-    counter.add_incoming(WORD(0), before)
-    counter.add_incoming(following, builder.block)
-    builder.cbranch(builder.icmp_signed("<", following, count), body, after)
-    builder.position_at_end(after)

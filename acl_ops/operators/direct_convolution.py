@@ -157,9 +157,9 @@ class Depthwise(Convolution, abstract=True):
 
 
 def _longest_slide(device: Device, dst: View) -> int:
-    """On a GPU, long slides would leave too few invocations."""
+    """On the CPU, the rows that a slide spans stay in cache. A GPU needs enough invocations."""
     if device.backend == "cpu":
-        return 256
+        return max(4, device.limits.cache_bytes // 2**14)
     return min(8, ceil_div(math.prod(dst.shape), 1024 * max(1, device.limits.units_with_local_memory)))
 
 
@@ -228,7 +228,7 @@ def sliding(
                     pixels = pixels if offset is None else [1.0 * (pixel - offset) for pixel in pixels]
                     for total, own in zip(sums, weights[kx::-stride], strict=False):
                         for pixel, weight in zip(pixels, own, strict=True):
-                            total.set(total + pixel * weight)
+                            total.set(total + pixel * weight)  # type: ignore[arg-type]
             with when(step >= 0):
                 dst[n, y, x, channel] = finished(sums[0].now() if offset is None else to_int(sums[0].now()))
             for total, following in zip(sums, [*sums[1:], 0.0], strict=True):

@@ -48,6 +48,10 @@ class SharedFactor(Spec, abstract=True):
         "addend shape": _stretch_addend,
     }
 
+    def role(self, case: Case, name: str) -> Role:
+        is_read_anew = name == "b" and not case.params["reshape_b_only_on_first_run"]
+        return Role.FACTOR if is_read_anew else super().role(case, name)
+
     def operands(self, settings: Settings) -> dict[str, TensorSpec]:
         (m, k, n), batches = (settings[name] for name in SIZES), tuple(settings[name] for name in BATCHES)
         shapes = {"a": _stacked(batches, m, k), "b": (k, n)}
@@ -182,10 +186,6 @@ class GemmLowp(SharedFactor, Weighted):
 
     def types(self, case: Case, name: str) -> tuple[str, ...]:
         return (case.params["dtype"],) if name == "dst" else super().types(case, name)
-
-    def role(self, case: Case, name: str) -> Role:
-        is_read_anew = name == "b" and not case.params["reshape_b_only_on_first_run"]
-        return Role.FACTOR if is_read_anew else super().role(case, name)
 
     def filters(self, case: Case) -> int:
         return case.tensors["b"].shape[-1]

@@ -57,7 +57,8 @@ SEVERAL_STEPS = ("linear", "tanh", "swish")  # worked in F32, or each step would
 
 
 def fed_inputs(case: Case) -> list[str]:
-    return [name for name, role in SPECS[case.op].inputs.items() if role in (Role.DATA, Role.STATE)]
+    spec = SPECS[case.op]
+    return [name for name in spec.inputs if spec.role(case, name) in (Role.DATA, Role.STATE, Role.FACTOR)]
 
 
 def build_model(case: Case, inputs: Mapping[str, np.ndarray]) -> ModelProto:

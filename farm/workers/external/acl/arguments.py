@@ -110,5 +110,6 @@ def parameters(case: Case, prefix: str) -> dict[str, Sequence[object]]:
     if case.op == "GEMM":
         c, dst = case.tensors.get("c"), case.tensors["dst"]
         result["broadcast_bias"] = [int(c is not None and c.size == dimensions(c)[0] < dst.size)]
+        result["constant_b"] = [int(params["reshape_b_only_on_first_run"])]
         result |= {"alpha": [float(params["alpha"])], "beta": [float(params["beta"])]}
     return result

@@ -77,8 +77,10 @@ def _declarations(params: Mapping[str, Sequence[object]], used: str) -> list[str
         "groups": "const unsigned groups = {groups};",
         "depth_multiplier": "const unsigned depth_multiplier = {depth_multiplier};",
         "layer_info": layer,
-        "gemm_info": "const float alpha = {alpha}, beta = {beta};\n    const GEMMInfo gemm_info("
-        "false, false, true, 0, false, false, {{}}, false, false, /* broadcast_bias */ {broadcast_bias});",
+        "gemm_info": "const float alpha = {alpha}, beta = {beta};\n"
+        "    b_info.set_are_values_constant({constant_b});\n    const GEMMInfo gemm_info("
+        "false, false, {constant_b}, 0, false, false, {{}}, false, false, "
+        "/* broadcast_bias */ {broadcast_bias});",
     }
     return [line.format_map(text) for name, line in lines.items() if name in used]
 
