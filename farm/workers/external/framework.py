@@ -31,7 +31,7 @@ WINDOW = "stride pad dilation rounding activation fast_math"
 SIGNATURES = dict.fromkeys(CONVOLUTIONS, Signature(LAYER, f"{WINDOW} groups", rank=4)) | {
     DEPTHWISE: Signature(LAYER, f"{WINDOW} depth_multiplier", rank=4),
     "FullyConnectedLayer": Signature(LAYER, "activation", rank=2),
-    "GEMM": Signature("a b c dst", "alpha beta", rank=2),
+    "GEMM": Signature("a b c dst", "alpha beta reshape_b_only_on_first_run", rank=2),
     "RNNLayer": Signature(RECURRENT_LAYER, "activation", rank=2),
     "ArithmeticAddition": Signature("src0 src1 dst"),
     "ActivationLayer": Signature("src dst", "activation"),

@@ -53,7 +53,9 @@ FUNCTIONS = {
     "CLWeightsReshape": Function("src biases dst", "groups", arguments="groups"),
     "RNNLayer": Function(RECURRENT_LAYER, "activation", rank=2, arguments="activation"),
     "FullyConnectedLayer": Function(LAYER, "activation", rank=2, arguments="layer_info"),
-    "GEMM": Function("a b c dst", "alpha beta", rank=2, arguments="alpha, beta, gemm_info"),
+    "GEMM": Function(
+        "a b c dst", "alpha beta reshape_b_only_on_first_run", rank=2, arguments="alpha, beta, gemm_info"
+    ),
     "ArithmeticAddition": Function("src0 src1 dst", arguments="ConvertPolicy::SATURATE"),
     "ActivationLayer": Function("src dst", "activation", arguments="activation"),
     "Copy": Function("src dst"),
