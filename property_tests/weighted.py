@@ -19,6 +19,9 @@ from property_tests.spec import Spec
 
 MOST_SCALES = 2**20  # a giant twin with more filters gives them all one scale
 USUAL_STEPS = 48  # that a result lies from the offset of dst
+# Of the scales of per-channel weights. In a trained network, some filters are nearly dead and some huge.
+EVEN_FILTERS = (1, 0.5, 0.75, 1.25, 0.3, 2, 0.9)
+UNEVEN_FILTERS = (1, 0.5, 300, 0.75, 1e-4, 1.25, 20, 0.3, 2, 0.03, 0.9)
 WEIGHTED_DTYPES = {"F32": 0.48, "F16": 0.26, "QASYMM8": 0.13, "QASYMM8_SIGNED": 0.13}
 WEIGHTS_KNOB = {"weights_type": Knob({"same": 6, "per_channel": 3, "other_sign": 1})}
 
@@ -71,7 +74,7 @@ class Weighted(Spec, abstract=True):
         scale = USUAL_STEPS * dst.scale[0] / (weights.scale[0] * max(usual_sum, 1))
         src = replace(src, scale=(f32(scale if style else 2 ** round(math.log2(scale))),))
         if weights.dtype == PER_CHANNEL and self.filters(case) <= MOST_SCALES:
-            factors = (1, 0.5, 0.75, 1.25, 0.3, 2, 0.9)
+            factors = UNEVEN_FILTERS if style % 2 else EVEN_FILTERS
             scales = [f32(weights.scale[0] * factor) for factor in factors]
             weights = replace(
                 weights, scale=tuple(scales[n % len(scales)] for n in range(self.filters(case)))

@@ -128,8 +128,10 @@ def _both_axes(name: str, weights: Mapping[int, float]) -> dict[str, Knob]:
 
 
 class Convolution(Weighted):
-    ops: ClassVar = {"ConvolutionLayer": 10} | dict.fromkeys(
-        ("GEMMConvolutionLayer", *NHWC_ONLY, "DirectConvolutionLayer", "WinogradConvolutionLayer"), 2.5
+    ops: ClassVar = (
+        {"ConvolutionLayer": 8, "GEMMConvolutionLayer": 5}
+        | dict.fromkeys((*NHWC_ONLY, "DirectConvolutionLayer"), 3)
+        | {"WinogradConvolutionLayer": 4}
     )
     suite = "conv"
     dtypes: ClassVar = WEIGHTED_DTYPES | {"BF16": 0.02}
@@ -162,7 +164,11 @@ class Convolution(Weighted):
         "usual_stride": Knob({1: 3, 2: 1}),
         "same_pad": flag(0.6),
         "connection": Knob({"dense": 56, "depthwise": 24, "grouped": 12, "bundled": 8}),
-        "twist": Knob({"none": 4, "pad": 2, "dilation": 2, "stride": 1} | dict.fromkeys(ONE_AXIS, 1)),
+        "twist": Knob(
+            {"none": 3, "pad": 2, "dilation": 2, "stride": 1}
+            | dict.fromkeys(ONE_AXIS, 1)
+            | {"stride_y": 1.5, "stride_x": 1.5}
+        ),
         "beyond_method": flag(0.1),
     }
     own_breaks: ClassVar = {
@@ -182,7 +188,7 @@ class Convolution(Weighted):
         if s["op"] in NHWC_ONLY and not s["beyond_method"]:
             s |= {"layout": "NHWC", "groups": 1, "dilation_y": 1, "dilation_x": 1}
         if s["op"] == "WinogradConvolutionLayer" and not s["beyond_method"]:
-            kernel = ((3, 3),) * 6 + ((5, 5), *WINOGRAD_KERNELS)
+            kernel = ((3, 3),) * 5 + ((5, 5),) * 2 + WINOGRAD_KERNELS
             s |= dict(zip(ONE_AXIS, (1, 1, 1, 1, *kernel[s["seed"] % len(kernel)]), strict=True))
             s |= {"groups": 1, "dtype": s["dtype"] if s["dtype"] in FORMATS else "F32"}
         if s["dtype"] == "BF16" and s["op"] != "GEMMConv2d" and not s["beyond_method"]:
