@@ -3,8 +3,8 @@
 import ctypes
 import functools
 import itertools
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from llvmlite import ir
 
@@ -14,7 +14,8 @@ from acl_ops.cpu.isa import host
 from acl_ops.device import Launch
 
 
-class Alone(NamedTuple):
+@dataclass(frozen=True)
+class Alone:
     function: int
     arguments: int
     held: object  # what the arguments point to
@@ -29,14 +30,14 @@ def joined(launches: Iterable[Launch]) -> list[Launch]:
 
 
 def _in_turn(calls: list[Alone]) -> Launch:
-    words = [len(calls), *[word for call in calls for word in call[:2]]]
+    words = [len(calls), *[word for call in calls for word in (call.function, call.arguments)]]
     launch = functools.partial(_caller(), (ctypes.c_int64 * len(words))(*words))
     vars(launch)["held"] = calls
     return launch
 
 
 @functools.cache
-def _caller() -> Launch:
+def _caller() -> Callable[..., None]:
     """Takes a count, and as many pairs of a function and its arguments. Each gets a new counter of jobs."""
     builder = compiler.new_function()
     table, counter = builder.function.args[0], on_stack(builder, WORD)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from acl_ops.formula.control import Variable, when
 from acl_ops.formula.emitter import EMITTER, Handle
-from acl_ops.formula.functions import clamp, rint, select
+from acl_ops.formula.functions import rint, select
 from acl_ops.formula.value import Kind, Operand, Value, apply, as_kind
 from acl_ops.tensor_info import FLOATS, QUANTIZED, DataType
 
@@ -60,10 +60,6 @@ class Array:
             bits = value.reinterpreted()
             value = select(value != value, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
         EMITTER.get().store(self._handle, self._index(index), self._strides, value)
-
-    def saturated(self, value: Value) -> Value:
-        """The nearest integer that can be stored."""
-        return clamp(value, self.encoding.lowest, self.encoding.highest)
 
     def _quantized(self, value: Value) -> Value:
         """One product and one rounding, which no device can fuse: all get the same bits."""

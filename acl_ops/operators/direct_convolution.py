@@ -1,16 +1,17 @@
 """Convolutions that sum straight from the image: dense, and depthwise."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from acl_ops.activation import IDENTITY, Activation, Clamp
-from acl_ops.contraction import subtract
 from acl_ops.device import WORK_PER_ELEMENT, Device
 from acl_ops.fixed_point import OutputStage, finish_activation, output_stage
 from acl_ops.formula import Array, Index, Value, Variable, loop, minimum, specialised, to_int, when, within
 from acl_ops.image import channels_last_shape
+from acl_ops.integer_contraction import subtract
 from acl_ops.moves import copy
 from acl_ops.operators.convolution import Conv2dInfo, Convolution
 from acl_ops.plan import Plan
@@ -228,11 +229,12 @@ def sliding(
                     pixels = pixels if offset is None else [1.0 * (pixel - offset) for pixel in pixels]
                     for total, own in zip(sums, weights[kx::-stride], strict=False):
                         for pixel, weight in zip(pixels, own, strict=True):
-                            total.set(total + pixel * weight)  # type: ignore[arg-type]
+                            total.set(total + pixel * weight)
             with when(step >= 0):
                 dst[n, y, x, channel] = finished(sums[0].now() if offset is None else to_int(sums[0].now()))
-            for total, following in zip(sums, [*sums[1:], 0.0], strict=True):
+            for total, following in itertools.pairwise(sums):
                 total.set(following)
+            sums[-1].set(0.0)
 
     with when(is_inside := (rows[0] >= 0) & (rows[-1] < src.shape[1])):
         slide(lambda row, x: src[n, row, x, channel])

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acl_ops.activation import IDENTITY, Clamp, activate
-from acl_ops.contraction import Product, store
 from acl_ops.device import Device
 from acl_ops.formula import Array, Index, Value, Variable, loop, specialised, unravel, when, within
 from acl_ops.kernels import Plain, Window
@@ -16,6 +15,7 @@ from acl_ops.memory import Lifetime
 from acl_ops.moves import copy
 from acl_ops.operators.convolution import Convolution
 from acl_ops.plan import Plan
+from acl_ops.product import Product, store
 from acl_ops.tensor_info import FLOATS, DataLayout, DataType, ceil_div, round_up
 from acl_ops.view import View
 
