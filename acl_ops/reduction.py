@@ -6,7 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from acl_ops.formula import Array, Index, Kind, Value, fold, maximum, minimum, select, specialised, sweep
+from acl_ops.formula import (
+    Array,
+    Index,
+    Kind,
+    Value,
+    Variable,
+    fold,
+    maximum,
+    minimum,
+    select,
+    specialised,
+    sweep,
+    when,
+)
 from acl_ops.plan import SHORT_ROW, Plan
 from acl_ops.tensor_info import FLOATS, QUANTIZED, DataType, Shape, ceil_div
 from acl_ops.view import View, merge_axes
@@ -48,17 +61,19 @@ class Search(Reducer):
         return select(wins, b[0], a[0]), select(wins, b[1], a[1])
 
     def over(self, count: Value, element: Callable[[Value], Totals], kind: Kind) -> Totals:
-        """Two plain passes are faster than one that carries the position along."""
-
-        def better(a: Value, b: Value) -> Value:
-            return select(self.operation(b, a), b, a)
+        def append(a: Totals, b: Totals) -> Totals:
+            wins = self.operation(b[0], a[0])
+            return select(wins, b[0], a[0]), select(wins, b[1], a[1])
 
         def position_if_best(k: Value) -> Value:
             value, position = element(k)
             return select(value == best, position, NOWHERE)
 
-        best = fold(count, lambda k: element(k)[0], better, self.identity(kind)[0])
-        return best, fold(count, position_if_best, minimum, NOWHERE)
+        best, found = fold(count, element, self.combine, self.identity(kind), append)
+        position = Variable(found)
+        with when(found == NOWHERE):  # nothing beat the identity, but something may equal it
+            position.set(fold(count, position_if_best, minimum, NOWHERE))
+        return best, position.now()
 
 
 SUM, PRODUCT = Reducer(operator.add, 0.0, 0), Reducer(operator.mul, 1.0, 1)

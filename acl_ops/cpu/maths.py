@@ -3,10 +3,10 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial.chebyshev import chebpts1
+from numpy.polynomial.polynomial import polyfit
 
 from acl_ops.formula import Kind, Value, Variable, clamp, minimum, polynomial, rint, select, sqrt, when
 from acl_ops.formula.value import apply
@@ -78,21 +78,23 @@ def power(x: Value, y: Value) -> Value:
 
 
 @functools.cache
-def _erfc_factor() -> list[float]:
-    """erfc(x) e^(x²) from x = 1 on, as a polynomial in 1 / (1 + x)."""
-
-    def factor(t: float) -> float:
-        return math.erfc(1 / t - 1) * math.exp((1 / t - 1) ** 2)
-
-    fitted: Any = Chebyshev.interpolate(np.vectorize(factor), 6, domain=[1 / (1 + ERF_SATURATES), 0.5])
-    return [round(coefficient, 8) for coefficient in fitted.convert(kind=Polynomial).coef.tolist()]
+def _erf_polynomials() -> tuple[list[float], list[float]]:
+    """erf(x) / x in x² up to 1, and from there log erfc(x) in x - 1, fitted for the error of erf."""
+    nodes = (1 + chebpts1(64)) / 2
+    near, far = np.sqrt(nodes), 1 + (ERF_SATURATES - 1) * nodes
+    erfc = np.array([math.erfc(x) for x in far])
+    fits = (
+        polyfit(nodes, [math.erf(x) / x for x in near], 6),
+        polyfit(far - 1, np.log(erfc), 6, w=erfc + 1e-6),
+    )
+    first, second = ([float(np.float32(coefficient)) for coefficient in fit] for fit in fits)
+    return first, second
 
 
 def erf(x: Value) -> Value:
-    series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(11)]
-    size = minimum(abs(x), ERF_SATURATES)
-    far = 1 - exp(-size * size) * polynomial(1 / (1 + size), _erfc_factor())
-    return select(size < 1, x * polynomial(x * x, series), _with_sign_of(x, far))
+    (near, far), size = _erf_polynomials(), minimum(abs(x), ERF_SATURATES)
+    n, p = _reduce(polynomial(size - 1, far))
+    return select(size < 1, x * polynomial(x * x, near), _with_sign_of(x, 1 - (1 + p) * _power_of_two(n)))
 
 
 def sin(x: Value) -> Value:

@@ -50,14 +50,25 @@ def _range(limits: tuple[Operand, ...]) -> list[Value]:
     return [as_kind(Kind.INT, limit) for limit in (0, *limits)[-2:]]
 
 
-def fold(count: Operand, term: Callable[[Value], Any], combine: Callable[..., Any], identity: Any) -> Any:
-    """Combines `term(0)` to `term(count - 1)` in any order. Terms may be tuples, if `identity` is one."""
+def fold(
+    count: Operand,
+    term: Callable[[Value], Any],
+    combine: Callable[..., Any],
+    identity: Any,
+    append: Callable[..., Any] | None = None,
+) -> Any:
+    """Combines `term(0)` to `term(count - 1)` in any order. Terms may be tuples, if `identity` is one.
+
+    For those, `append` may be a cheaper `combine` for a term that comes after all that the total holds.
+    """
     if not isinstance(identity, tuple):
         return fold(count, lambda k: (term(k),), lambda a, b: (combine(*a, *b),), (identity,))[0]
     lanes = EMITTER.get().spare_lanes
     totals = [Variable(part, _for_spare_lanes=True) for part in identity]
     for k in sweep(count):
-        for total, part in zip(totals, combine(tuple(t.now() for t in totals), term(k)), strict=True):
+        for total, part in zip(
+            totals, (append or combine)(tuple(t.now() for t in totals), term(k)), strict=True
+        ):
             total.set(part)
     result = tuple(total.now() for total in totals)
     if lanes == 1:
