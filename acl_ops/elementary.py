@@ -30,7 +30,7 @@ PI_BITS = 320
 def signed_power(x: Value, y: Value) -> Value:
     """As C's pow. The built-in is undefined unless x > 0."""
     result = Variable(power(abs(x), y))
-    with when(~(_is_ordinary(x) & _is_ordinary(abs(y)) & (x != 1))):
+    with when(~(_is_ordinary(x) & _is_ordinary(abs(y)) & (x != 1) & (y != 1))):
         result.set(_special_power(x, y, result.now()))
     return result.now()
 
@@ -43,7 +43,9 @@ def _is_ordinary(x: Value) -> Value:
 def _special_power(x: Value, y: Value, of_size: Value) -> Value:
     size = abs(x)
     at_the_ends = select(size == 1, 1.0, select((size > 1) ^ (y < 0), math.inf, 0.0))
-    result = select((size == 0) | (size == 1) | (size == math.inf), at_the_ends, of_size)
+    result = select(
+        (size == 0) | (size == 1) | (size == math.inf), at_the_ends, select(y == 1, size, of_size)
+    )
     is_whole = floor(y) == y
     result = select(is_whole & (floor(0.5 * y) != 0.5 * y), _times_sign(result, x.reinterpreted()), result)
     is_undefined = is_nan(x) | is_nan(y) | (x < 0) & (size < math.inf) & ~is_whole

@@ -180,9 +180,9 @@ def test_the_cpu_cache_follows_the_source_text(tmp_path):
         return output, {path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/acl_ops/cpu/*")}
 
     output, files = run_a_copy("first")
-    assert (output, len(files)) == ("[1. 1.]\n", 1)
+    assert (output, len(files)) == ("[1. 1.]\n", 2)  # the kernel, and what calls it
     assert run_a_copy("moved") == (output, files)
     next(iter(files)).write_bytes(b"")  # as after a power cut
     assert run_a_copy("damaged")[0] == output
     output, files = run_a_copy("edited", lambda text: text.replace("= src[*outer, y, x]", "= 0"))
-    assert (output, len(files)) == ("[0. 0.]\n", 2)
+    assert (output, len(files)) == ("[0. 0.]\n", 3)

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from benchmarks.faults.planting import Fault, plant
 from property_tests.estimate import FORMATS
 from reports import blame, significance
 from reports.model import DeviceReport
@@ -63,8 +64,7 @@ def test_real_drivers_drift(farm):
         "--op", "ActivationLayer", "--op", "GEMM", "--cases", 500, "--seed", 1, "--no-ray", *devices, exits=0
     )
     found = drifts(summary)
-    assert names(found["tanh"]["devices"]) == ["gles/llvmpipe"]
-    assert "its tanh is up to" in found["tanh"]["drift"]["cause"]
+    assert "tanh" not in found
     assert "cl/pocl-no-denormals" in names(found["denormals"]["devices"])
     assert found["denormals"]["drift"]["cause"] == "it flushes F32 denormals to zero"
     assert all("cl/pocl" not in names(finding["devices"]) for finding in found.values())
@@ -72,6 +72,21 @@ def test_real_drivers_drift(farm):
         device["id"].rpartition("/")[2]: device["probes"]["divide ULP"] for device in summary["devices"]
     }
     assert divide["pocl-relaxed"] > divide["pocl"]
+
+
+def test_llvmpipes_own_tanh_drifts(farm, tmp_path):
+    """The library usually steers around it."""
+    open_or_skip("gles/llvmpipe")
+    plant(
+        tmp_path,
+        "gles",
+        [Fault("raw", "", "", "gles", "gles/prelude.glsl", "#define tanh accurate_tanh", "")],
+    )
+    config = tmp_path / "devices/gles/raw/farm.toml"
+    summary = farm.run(
+        "--op", "ActivationLayer", "--cases", 400, "--seed", 1, "--no-ray", "--config", config, exits=0
+    )
+    assert "its tanh is up to" in drifts(summary)["tanh"]["drift"]["cause"]
 
 
 def test_the_kernels_are_clean_under_oclgrind(farm):
