@@ -228,4 +228,5 @@ def _peep(at: Index, gate: Array, state: Array, weights: Array, factor: Factor) 
 
 
 def _added(gate: Value, term: Value, factor: Factor) -> Value:
-    return saturated_16(gate + saturated_16(rescale(term, *factor)))
+    # Clamping the sum itself would make LLVM use an intrinsic that Oclgrind 21.10 cannot run.
+    return gate + clamp(saturated_16(rescale(term, *factor)), -UNIT - gate, UNIT - 1 - gate)
