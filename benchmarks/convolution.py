@@ -36,7 +36,7 @@ from benchmarks.layers import SETS, Layer
 from benchmarks.operators import uniform
 from benchmarks.timing import summary
 
-ROUNDS, RUNS_IN_A_ROUND = 3, 12
+ROUNDS, RUNS_IN_A_ROUND = 6, 12
 LET_THREADS_SLEEP = 0.02  # seconds
 TOLERANCES = {"fp32": 1e-5, "fast_math": 1e-4, "8-bit": 1 / 255}  # relative to the largest output
 
@@ -152,7 +152,8 @@ def pytorch(layer: Layer, arrays: list[np.ndarray]) -> Contender:
     return Contender(fused().numpy(), lambda: min(best_of(fused), best_of(in_blocks)))
 
 
-def compare(layer: Layer, device: CpuDevice, mode: str) -> float:
+def entered(layer: Layer, device: CpuDevice, mode: str) -> tuple[dict[str, Contender], Any]:
+    """The contenders, whose results agree, and our function."""
     x, w, b = arrays = [uniform(*shape) for shape in layer.shapes()]
     if mode == "8-bit":
         arrays = [(128 + 127 * x).astype(np.uint8), (127 * w).astype(np.int8), (1000 * b).astype(np.int32)]
@@ -160,22 +161,31 @@ def compare(layer: Layer, device: CpuDevice, mode: str) -> float:
     contenders = {"ours": own, "ORT": onnx_runtime(layer, arrays, device.threads)}
     if mode != "8-bit":
         contenders["PyTorch"] = pytorch(layer, arrays)
-    times = dict.fromkeys(contenders, np.inf)
-    for _ in range(ROUNDS):
-        for name, contender in contenders.items():
-            time.sleep(LET_THREADS_SLEEP * (device.threads > 1))
-            times[name] = min(times[name], contender.best_time())
     limit = TOLERANCES[mode] * max(255 * (mode == "8-bit"), np.abs(own.result).max())
     for contender in contenders.values():
         np.testing.assert_allclose(own.result.astype(float), contender.result, rtol=0, atol=limit)
-    mine, peer = times.pop("ours"), min(times, key=times.__getitem__)
-    workspace = sum(entry.size for entry in conv.workspace() if entry.lifetime is Lifetime.TEMPORARY)
-    print(
-        f"{layer!s:28} {conv.method:28} {workspace // 1024:5} KiB {1e6 * mine:7.0f} µs "
-        f"{1e-9 * layer.flops / mine:5.0f} GFLOP/s "
-        f"{peer:>8} {1e6 * times[peer]:7.0f} µs {times[peer] / mine:5.2f}×"
-    )
-    return times[peer] / mine
+    return contenders, conv
+
+
+def compare(layers: list[Layer], device: CpuDevice, mode: str) -> dict[str, float]:
+    """Each round goes through all the layers, so that a busy spell of the host spoils none of them."""
+    entries, ratios = [entered(layer, device, mode) for layer in layers], {}
+    best = [dict.fromkeys(contenders, np.inf) for contenders, _ in entries]
+    for _ in range(ROUNDS):
+        for (contenders, _), times in zip(entries, best, strict=True):
+            for name, contender in contenders.items():
+                time.sleep(LET_THREADS_SLEEP * (device.threads > 1))
+                times[name] = min(times[name], contender.best_time())
+    for layer, (_, conv), times in zip(layers, entries, best, strict=True):
+        mine, peer = times.pop("ours"), min(times, key=times.__getitem__)
+        workspace = sum(entry.size for entry in conv.workspace() if entry.lifetime is Lifetime.TEMPORARY)
+        ratios[str(layer)] = times[peer] / mine
+        print(
+            f"{layer!s:28} {conv.method:28} {workspace // 1024:5} KiB {1e6 * mine:7.0f} µs "
+            f"{1e-9 * layer.flops / mine:5.0f} GFLOP/s "
+            f"{peer:>8} {1e6 * times[peer]:7.0f} µs {times[peer] / mine:5.2f}×"
+        )
+    return ratios
 
 
 def main() -> None:
@@ -196,7 +206,7 @@ def main() -> None:
                 if mode == "fast_math":
                     layers = [layer for layer in layers if layer[3:] == (3, 1, 1, 1)]
                 print(f"\n{(title := f'{mode}, {name}, {threads} thread(s)')}")
-                if ratios := {str(layer): compare(layer, device, mode) for layer in layers}:
+                if ratios := compare(layers, device, mode):
                     lines.append(f"{title}: {summary(ratios)}")
     print("", *lines, sep="\n")
 
