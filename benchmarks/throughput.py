@@ -92,7 +92,7 @@ def bare_loop(names: list[str], count: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=10_000)
+    parser.add_argument("--cases", type=int, default=4000)
     count, names = parser.parse_args().cases // BATCH * BATCH, devices()
     os.environ.update(DEVICES=" ".join(names), CASES=str(count), OPENBLAS_NUM_THREADS="1")
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)

@@ -62,7 +62,8 @@ class CpuDevice(Device):
             self.dot_product_type = DataType.S8 if self.isa.is_arm else DataType.U8
         extras = ["dot products"] * self.isa.has_dot_product + ["fp16"] * self.has_half_arithmetic
         self.identity = _identity() | {"vectors": ", ".join([f"{32 * self.isa.lanes} bits", *extras])}
-        self.limits = Limits(buffer_bytes=4 * MAX_INDEX, cache_bytes=2**22, work_for_threads=2**20)
+        cache_bytes = 2**20 if self.threads == 1 else 2**22  # threads meet in the third level
+        self.limits = Limits(buffer_bytes=4 * MAX_INDEX, cache_bytes=cache_bytes, work_for_threads=2**20)
         self.lanes = self.isa.lanes
         self._compiled: dict[Hashable, Compiled] = {}
         self._team: Team | None = None

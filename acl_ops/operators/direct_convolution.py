@@ -160,7 +160,7 @@ class Depthwise(Convolution, abstract=True):
 def _longest_slide(device: Device, dst: View) -> int:
     """On the CPU, the rows that a slide spans stay in cache. A GPU needs enough invocations."""
     if device.backend == "cpu":
-        return max(4, device.limits.cache_bytes // 2**14)
+        return max(4, device.limits.cache_bytes // 2**12)
     return min(8, ceil_div(math.prod(dst.shape), 1024 * max(1, device.limits.units_with_local_memory)))
 
 
