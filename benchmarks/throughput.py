@@ -1,21 +1,19 @@
 """python -m benchmarks.throughput: verdicts per CPU-second, of the farm and of two other ways to get them.
 
 All use the same strategies, references and checks, on every device of this machine, with warm caches. The
-time is that of every process that a way starts.
+machine must be idle.
 """
 
 import argparse
-import ctypes
 import os
 import pickle
-import resource
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 
 import hypothesis
+import psutil
 import pytest
 
 from farm import open_device
@@ -28,7 +26,6 @@ from property_tests.strategies import QUIET, cases
 from property_tests.trial import Trial
 from reports.store import BATCH
 
-PR_SET_CHILD_SUBREAPER = 36
 SEED, OPS = 1, list(SUITES["conv"])
 
 
@@ -53,15 +50,16 @@ def test_device(device: str) -> None:
     holds()
 
 
+def busy_seconds() -> float:
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system
+
+
 def cpu_seconds(*arguments: str) -> float:
-    """Of Python with these arguments, and of all its descendants, which this process adopts."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
-    with suppress(ChildProcessError):
-        while True:
-            os.wait()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    """Of the whole machine, since nobody is told the time of Ray's workers."""
+    before = busy_seconds()
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    return busy_seconds() - before
 
 
 def farm_seconds(count: int, *options: str) -> float:
@@ -92,10 +90,9 @@ def bare_loop(names: list[str], count: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=4000)
+    parser.add_argument("--cases", type=int, default=2000)
     count, names = parser.parse_args().cases // BATCH * BATCH, devices()
     os.environ.update(DEVICES=" ".join(names), CASES=str(count), OPENBLAS_NUM_THREADS="1")
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     farm_seconds(count, "--no-ray")  # fills the caches
     ways = {
         "farm": farm_seconds(count),
