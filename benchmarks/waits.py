@@ -68,6 +68,7 @@ def commands(folder: Path) -> dict[str, float]:
     waits["shrinking a fault"] = seconds(f"{faulty} --out {folder}/shrunk", status=1, **caches) - sweep
     case = json.loads((folder / "shrunk/summary.json").read_text())["findings"][0]["case"]
     waits["farm repro, on every device"] = seconds(f"-m farm repro {folder}/shrunk/{case}", 3, **caches)
+    waits["the same, on the CPU"] = seconds(f"-m farm repro {folder}/shrunk/{case} --device cpu", 3, **caches)
     return waits
 
 

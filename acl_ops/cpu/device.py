@@ -20,7 +20,7 @@ from acl_ops.cpu.calls import Alone, joined
 from acl_ops.cpu.formulas import VECTORS, Compiled, Walk, compile_finish, compile_walk
 from acl_ops.cpu.isa import InstructionSet, host
 from acl_ops.cpu.job import ContractionJob, Strided
-from acl_ops.cpu.native import Team, numba_kernel, numba_version
+from acl_ops.cpu.native import Team, digest, numba_kernel, numba_version
 from acl_ops.cpu.schedule import blocking, zones
 from acl_ops.cpu.tile import ROWS, Tile, lanes_of, tile_ir, vectors_for
 from acl_ops.device import MAX_INDEX, WORK_PER_ELEMENT, Device, Launch, Limits, Region, slug
@@ -214,8 +214,12 @@ def _work(kernel: Formula | Contraction) -> int:
 @functools.cache
 def _tile_functions(isa: InstructionSet, tile: Tile) -> ctypes.Array[ctypes.c_int64]:
     """By their count of rows."""
-    sources = [tile_ir(isa, tile._replace(rows=rows)) for rows in range(1, tile.rows + 1)]
-    return (ctypes.c_int64 * (tile.rows + 1))(0, *[compiler.load("tile", isa, source) for source in sources])
+    tiles = [tile._replace(rows=rows) for rows in range(1, tile.rows + 1)]
+    addresses = [
+        compiler.load("tile", isa, repr((each, digest("cpu/*.py"))), functools.partial(tile_ir, isa, each))
+        for each in tiles
+    ]
+    return (ctypes.c_int64 * (tile.rows + 1))(0, *addresses)
 
 
 def _words(parts: tuple[Any, ...]) -> bytes:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import importlib
 import os
 import threading
@@ -14,6 +15,13 @@ from acl_ops.cpu.job import Board
 
 PACKAGE = Path(__file__).parents[1]
 SOURCES = ("cpu/kernels/*.py", "cpu/job.py")
+
+
+@functools.cache
+def digest(*patterns: str) -> str:
+    """Of some of the package's files."""
+    texts = [path.read_bytes() for pattern in patterns for path in sorted(PACKAGE.glob(pattern))]
+    return hashlib.sha256(b"".join(texts)).hexdigest()
 
 
 @functools.cache
@@ -30,8 +38,7 @@ def numba_kernel(module: str, name: str) -> int:
 
         return ir_of(getattr(importlib.import_module(f"acl_ops.cpu.kernels.{module}"), name))
 
-    texts = [path.read_text() for pattern in SOURCES for path in sorted(PACKAGE.glob(pattern))]
-    return compiler.load(name, host(), repr((name, numba_version(), texts)), to_ir)
+    return compiler.load(name, host(), repr((name, numba_version(), digest(*SOURCES))), to_ir)
 
 
 class Team:
