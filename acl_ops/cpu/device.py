@@ -92,7 +92,7 @@ class CpuDevice(Device):
             *[DataType.F16] * self.has_half_arithmetic,
         )
         tiles = [self._tile(dtype, vectors).name for dtype in dtypes for vectors in ROWS[self.isa.registers]]
-        return (*tiles, *TUNED.values(), *["threads"] * (self.threads > 1))
+        return (*tiles, "sliced channels", *TUNED.values(), *["threads"] * (self.threads > 1))
 
     def variants(self, kernel: Kernel) -> set[str]:
         if isinstance(kernel, Constant):
@@ -102,6 +102,8 @@ class CpuDevice(Device):
             names.add(
                 self._tile(kernel.a.dtype, kernel.b.shape[4] // lanes_of(self.isa, kernel.b.dtype)).name
             )
+            if blocking(kernel, 1, 1, self.limits.cache_bytes)[0] < kernel.b.shape[3]:
+                names.add("sliced channels")
         elif name := TUNED.get((kernel.function, kernel.constants)):
             names.add(name)
         return names
@@ -126,7 +128,7 @@ class CpuDevice(Device):
         )
         tile, work = self._tile(a.dtype, b.shape[4] // lanes_of(self.isa, b.dtype)), _work(kernel)
         threads = self.threads if work >= self.limits.work_for_threads else 1
-        words, block_pixels, panels_per_job = blocking(kernel, tile.rows, threads)
+        words, block_pixels, panels_per_job = blocking(kernel, tile.rows, threads, self.limits.cache_bytes)
         group_step, image_step, row_step, pixel_step = (stride * a.dtype.size for stride in a.strides[:4])
         origin = memory.locate(a) - window.top * row_step - window.left * pixel_step
         job = ContractionJob(

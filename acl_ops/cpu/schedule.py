@@ -50,17 +50,18 @@ def zones(kernel: Contraction, tile_rows: int) -> list[Zone]:
     return found
 
 
-def blocking(kernel: Contraction, tile_rows: int, threads: int) -> tuple[int, int, int]:
+def blocking(kernel: Contraction, tile_rows: int, threads: int, cache_bytes: int) -> tuple[int, int, int]:
     """The channels in a slice, as words; and the pixels and panels of a job.
 
     All are as many as can be, so long as the weights stay cached and the threads end together.
     """
     (groups, panels, taps, words, width), pixels = kernel.b.shape, math.prod(kernel.finish.shape[1:4])
     panel_bytes, panels = taps * words * width * kernel.b.dtype.size, groups * panels
-    per_job = min(panels, max(1, CACHED_WEIGHTS // panel_bytes))
+    cached = min(CACHED_WEIGHTS, cache_bytes)
+    per_job = min(panels, max(1, cached // panel_bytes))
     blocks, wanted = ceil_div(pixels, BLOCK_PIXELS), JOBS_PER_THREAD * threads * (threads > 1)
     if blocks * ceil_div(panels, per_job) < wanted:
         per_job = max(1, blocks * panels // wanted)
         blocks = max(blocks, min(ceil_div(wanted, panels), ceil_div(pixels, 4 * tile_rows)))
-    per_slice = round_up(ceil_div(words, ceil_div(panel_bytes, CACHED_WEIGHTS)), 16)
+    per_slice = round_up(ceil_div(words, ceil_div(panel_bytes, cached)), 16)
     return per_slice, round_up(ceil_div(pixels, blocks), tile_rows), per_job
