@@ -72,16 +72,17 @@ class OutputStage(NamedTuple):
         def of_any(total: Value) -> Value:
             return clamp(rescale(total + addend, multiplier, shift), lowest, highest) + self.offset
 
+        def of_halves(halves: Value) -> Value:
+            return clamp((halves + (2 * self.offset + 1)) >> 1, lowest + self.offset, highest + self.offset)
+
         def of_small(total: Value) -> Value:
             """The same in fewer steps: two bits are shifted out, which leaves room to add."""
             product = rounding_high_product(total + addend, multiplier)
-            halves = ((product + (product >> 31)) >> (shift - 1)) + (2 * self.offset + 1)
-            return clamp(halves >> 1, lowest + self.offset, highest + self.offset)
+            return of_halves((product + (product >> 31)) >> (shift - 1))
 
         def of_rectified(total: Value) -> Value:
             """What is negative is clamped, however its ties are rounded."""
-            halves = (halved_high_product(total + addend, multiplier) >> (shift - 2)) + (2 * self.offset + 1)
-            return clamp(halves >> 1, lowest + self.offset, highest + self.offset)
+            return of_halves(halved_high_product(total + addend, multiplier) >> (shift - 2))
 
         return {"any": of_any, "small": of_small, "rectified": of_rectified}[self.factors]
 

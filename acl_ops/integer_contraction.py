@@ -51,8 +51,8 @@ def _contract_bytes(
     Σ (a - za)(b - zb) = Σ a·b - zb Σ a - za Σ (b - zb)
     """
     plan, a, b = product.plan, a.as_integers(), b.as_integers()
-    b_shift = b.dtype.limits[0] - DataType.S8.limits[0]
-    za, zb = a.zero_point - a.dtype.limits[0] + byte.limits[0], b.zero_point - b_shift
+    b_shift = _shift(b, DataType.S8)
+    za, zb = a.zero_point - _shift(a, byte), b.zero_point - b_shift
     if a.shape[4] % BYTES_PER_WORD and a.shape[0] == product.window.dilation_x == 1 < product.window.width:
         a, b = _with_joined_taps(product, a, b, dst, byte)
     else:
@@ -73,9 +73,14 @@ def _contract_bytes(
     product.add(a, packed, requantize_with_rows, *arguments)
 
 
+def _shift(view: View, byte: DataType) -> int:
+    """What to take off its elements so that they fit `byte`."""
+    return view.dtype.limits[0] - byte.limits[0]
+
+
 def _padded_bytes(product: Product, a: View, shape: Shape, byte: DataType) -> View:
     """`a` as `byte`, with its zero point in the padding, which the product's window then no longer has."""
-    plan, window, shift = product.plan, product.window, a.dtype.limits[0] - byte.limits[0]
+    plan, window, shift = product.plan, product.window, _shift(a, byte)
     if not (shift or window.top or window.left) and shape == a.shape and can_be_read_in_place(a):
         return a
     padded = plan.scratch("bytes", shape, byte)

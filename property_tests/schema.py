@@ -87,9 +87,8 @@ def explain(error: ValidationError, known_keys: Iterable[str], prefix: str = "")
         key, keys = str(problem["loc"][-1]), list(known_keys)
         if key in keys:
             return f"{place}: this key belongs at another level"
-        hint = _hint(
-            key, keys
-        )  # without a prefix they are the keys of all levels, and no list to choose from
+        # Without a prefix they are the keys of all levels, and no list to choose from.
+        hint = _hint(key, keys)
         return f"{place}: no such key" + f"; {hint}" * bool(prefix or hint.endswith("?"))
     found = "" if problem["type"] in ("missing", "value_error") else f", but is {problem['input']!r:.60}"
     return f"{place}: {problem['msg'].removeprefix('Value error, ')}{found}".removeprefix(": ")
