@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+MAX_RANK = 6
 FORMAT = 1
 MAX_ELEMENTS = 2**26  # in all the tensors of a case, memory padding included
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from property_tests.case import STORAGE, Case, Shape, TensorSpec
+from property_tests.case import MAX_RANK, STORAGE, Case, Shape, TensorSpec
 from property_tests.estimate import Estimate
 from property_tests.fills import Role
 from property_tests.knobs import Knob, Settings, Size, flag
@@ -16,7 +16,6 @@ from property_tests.precision import Precision
 from property_tests.quantization import f32
 from property_tests.spec import Break, Spec, dims
 
-MAX_RANK = 6
 DTYPES = dict.fromkeys(STORAGE, 1) | {"F32": 8, "F16": 4, "S32": 2, "U8": 2, "QASYMM8": 3}
 _SHORT = Knob({1: 1, 2: 2, 3: 1}, covered=False)
 AXES = {

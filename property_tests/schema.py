@@ -14,6 +14,7 @@ from property_tests.case import (
     FORMAT,
     LAYOUTS,
     MAX_ELEMENTS,
+    MAX_RANK,
     NO_PADDING,
     STORAGE,
     Case,
@@ -28,7 +29,6 @@ from property_tests.spec import Spec
 MAX_WORK = 2**35  # multiply-adds
 MAX_PARAMETER = 2**31 - 1
 MAX_LIST = 32  # entries of a parameter
-MAX_RANK = 6
 Count = Annotated[int, Field(ge=0, lt=2**64)]
 
 

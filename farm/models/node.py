@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from property_tests.case import STORAGE, Case, CaseError, Shape, TensorSpec
+from property_tests.case import MAX_RANK, STORAGE, Case, CaseError, Shape, TensorSpec
 from property_tests.operators import SPECS
 
 NARROWED = {"S64": "S32", "U64": "U32", "BOOL": "U8"}
-MAX_RANK = 6
 
 # Carries out a case. Whoever only collects cases gets no data and gives none.
 Executor = Callable[[Case, Mapping[str, Any]], Mapping[str, np.ndarray]]

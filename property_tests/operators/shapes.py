@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from property_tests.case import Case, Shape
+from property_tests.case import MAX_RANK, Case, Shape
 from property_tests.knobs import Knob, Settings, flag
-from property_tests.movement import MAX_RANK, Movement, as_matrices, padded_to, shape_knobs
+from property_tests.movement import Movement, as_matrices, padded_to, shape_knobs
 from property_tests.spec import dims
 
 RESHAPES: dict[str, Callable[[Shape], Shape]] = {

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from farm.models.node import MAX_RANK, Node, Rule, Value, need
-from property_tests.case import MAX_ELEMENTS
+from farm.models.node import Node, Rule, Value, need
+from property_tests.case import MAX_ELEMENTS, MAX_RANK
 from property_tests.operators import SPECS
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
